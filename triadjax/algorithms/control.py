@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from triadjax.algorithms.base import Scalar, Tree, Weights, static
 from triadjax.algorithms.networks import MLP
 from triadjax.algorithms.parametric import Parametric, Steps
+from triadjax.algorithms.pseudo_inverse import pseudo_inverse
 from triadjax.algorithms.wrappers import ends_cycle
 from triadjax.problems import checks
 
@@ -177,7 +178,7 @@ class FittedQ(LinearQ):
         w, root = weights["w"], jnp.sqrt(t.weight)
         errors, _ = self.td_errors(w, self.bootstrap(weights, t), t)
         design = jax.vmap(lambda unit: t.taken(self.values(unit, t.features)), 0, 1)(jnp.eye(len(w), dtype=w.dtype))
-        return {"w": self.alpha * (jnp.linalg.pinv(root[:, None] * design) @ (root * errors))}, None
+        return {"w": self.alpha * (pseudo_inverse(root[:, None] * design) @ (root * errors))}, None
 
 
 class Frozen(Control):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from triadjax.algorithms.base import Algorithm, Scalar, Transition, Tree, Weights
+from triadjax.algorithms.pseudo_inverse import pseudo_inverse
 
 
 class LeastSquares(Algorithm):
@@ -22,7 +23,10 @@ class LeastSquares(Algorithm):
     def solve(self, matrix: jax.Array, means: Tree, w: jax.Array) -> jax.Array:
         """(matrix + κI)⁺ (b̂ − (Â + κI)w)."""
         shrink = self.ridge * jnp.eye(len(w), dtype=w.dtype)
-        inverse = jnp.linalg.pinv(matrix + shrink, rtol=1e3 * len(w) * float(jnp.finfo(w.dtype).eps))
+        squares = jax.lax.stop_gradient(jnp.diag(means["c"] + shrink))
+        sizes, per_size = jnp.sqrt(squares), jnp.where(squares > 0, squares**-0.5, 0)
+        # Each equation is on the scale of its feature, and must count as much as the others.
+        inverse = pseudo_inverse(per_size[:, None] * (matrix + shrink), sizes) * per_size
         return inverse @ (means["b"] - (means["a"] + shrink) @ w)
 
 
