@@ -1,14 +1,19 @@
-"""The matrices of TD on a log: C = mean ρxxᵀ, B = mean ρxx'ᵀ and A = C − γB, and what they say about stability."""
+"""The matrices of TD on a log: C = mean ρxxᵀ, B = mean ρxx'ᵀ and A = C − γB, and what they say about stability.
+
+They are written out, not derived from the rules' `update`, so that a log costs two matrix products and no compilation.
+Probing `update` takes twice the arithmetic, and compiles for each block length. A test holds the two together.
+"""
 
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from triadjax.problems.logged import Log
 
 _REDUNDANT = 1e-13  # an eigenvalue of the features' correlations, relative to the largest
+_ROUNDING = 1e-13
 _MOST_TURNS = 30
 
 
@@ -22,6 +27,24 @@ def moment_sums(log: Log, rows: np.ndarray) -> np.ndarray:
     return sums
 
 
+def shares_weights(log: Log) -> bool:
+    """Whether an update in one of the log's states changes the value of another."""
+    if log.ids is not None:
+        seen = log.feature_table()[np.union1d(log.ids[0], log.ids[1][~log.terminated])]
+    else:
+        distinct: set[bytes] = set()
+        for now, following, _ in log.batches(np.arange(len(log)), log.rho):
+            distinct |= {row.tobytes() for row in np.concatenate([now, following]) + 0}
+            if len(distinct) > log.dim + 1:
+                return True
+        seen = np.stack([np.frombuffer(row) for row in distinct])
+    seen = seen[seen.any(1)]
+    if len(seen) > log.dim:
+        return True
+    units = seen / np.linalg.norm(seen, axis=1, keepdims=True)
+    return not np.allclose(units @ units.T, np.eye(len(units)), atol=1e-9)
+
+
 class LogSystem:
     """C and B on the span of the features. The weights never move outside it."""
 
@@ -31,14 +54,17 @@ class LogSystem:
         scale = np.sqrt(np.diag(c)[seen])
         spread, directions = np.linalg.eigh(c[np.ix_(seen, seen)] / np.outer(scale, scale))
         kept = spread > _REDUNDANT * spread.max(initial=0)
-        self.basis = np.eye(len(c))[:, seen]
-        if not kept.all():
-            null = directions[:, ~kept] / scale[:, None]
-            self.basis = self.basis @ np.linalg.qr(null, mode="complete")[0][:, null.shape[1] :]
+        directions, b = directions / scale[:, None], moments[1][np.ix_(seen, seen)]
+        whiten, null = directions[:, kept] / np.sqrt(spread[kept]), directions[:, ~kept]
+        span = np.linalg.qr(null, mode="complete")[0][:, null.shape[1] :] if null.size else np.eye(len(seen))
+        self.basis = np.eye(len(c))[:, seen] @ span
         self.c, self.b = self.basis.T @ moments @ self.basis
-        whiten = self.basis @ self.basis.T[:, seen] @ (directions[:, kept] / np.sqrt(spread[kept]) / scale[:, None])
-        self.whitened = whiten.T @ moments[1] @ whiten
-        self.condition = spread.max(initial=1) / spread[kept].min(initial=1)
+        # Projecting mixes features of all sizes, so it is done only where next features leave the span and it matters.
+        leaves = (np.abs(b @ null) > 1e-6 * scale[:, None]).any()
+        self.whitened = whiten.T @ b @ (span @ span.T @ whiten if leaves else whiten)
+        condition = spread.max(initial=1) / spread[kept].min(initial=1)
+        # The error of each method's margin.
+        self.rounding = _ROUNDING * np.array([np.abs([self.c, self.b]).max(initial=0), *[10 + condition / 100] * 2])
 
     def eigenvalues(self, gamma: float) -> np.ndarray:
         return np.sort_complex(np.linalg.eigvals(self.c - gamma * self.b))
@@ -66,15 +92,18 @@ class LogSystem:
     def critical_gamma(self, method: str, gamma: float) -> float:
         """The least discount at which `method` fails, or NaN. `gamma` is sure to be among those tried."""
         if method != "td":
-            values = (
-                np.abs(self.multipliers) if method == "fitted" else self.multipliers[self.multipliers.imag == 0].real
-            )
+            real = self.multipliers[self.multipliers.imag == 0].real
+            values = np.abs(self.multipliers) if method == "fitted" else real
             return float(1 / values.max()) if (values > 1 + 1e-9).any() else np.nan
+        if self.eigenvalues(0)[0].real <= self.rounding[0]:  # the features' scales hide a mode at every discount
+            return np.nan
         # TD's safe discounts need not form an interval, so climb to the first failure before closing in.
         ladder = np.union1d(np.linspace(0, 1, 41), gamma).clip(max=1 - 1e-9)
         for low, high in pairwise(ladder):
             if self.eigenvalues(high)[0].real < 0:
-                return float(optimize.brentq(lambda gamma: self.eigenvalues(gamma)[0].real, low, high, xtol=1e-9))
+                from scipy.optimize import brentq  # a third of a second that a stable log never needs
+
+                return float(brentq(lambda gamma: self.eigenvalues(gamma)[0].real, low, high, xtol=1e-9))
         return np.nan
 
     def mean_square_limit(self, log: Log, gamma: float) -> float:

@@ -3,23 +3,24 @@
 With C = mean ρxxᵀ, B = mean ρxx'ᵀ and A = C − γB, all three are w ← w + S(b − Aw), for S = αI, C⁻¹ and A⁻¹.
 """
 
-import textwrap
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from triadjax.algorithms.names import check_range
 from triadjax.problems import checks
 from triadjax.problems.logged import Log, is_log, read_log
 from triadjax.studies.bootstrap import FEWEST_BLOCKS, blocks_of, interval
-from triadjax.studies.log_system import LogSystem, moment_sums
+from triadjax.studies.log_system import LogSystem, moment_sums, shares_weights
+from triadjax.studies.log_text import describe
 from triadjax.studies.remedies import Remedy
 
 METHODS = ("td", "fitted", "lstd")
 MAX_FEATURES = 1000
 
-_ROUNDING = 1e-13
+_TD, _LSTD, _LIMIT = 0, 2, 3  # places among the figures: each method's margin, then the step-size limit
 
 
 class Estimate(NamedTuple):
@@ -62,33 +63,36 @@ class LogDiagnosis:
         self.eigenvalues, self.blocks = system.eigenvalues(self.gamma), len(groups)
         self.resamples = resamples if len(groups) >= FEWEST_BLOCKS else 0
 
-        modes = system.modes(self.gamma)
-        point, low, high = np.array([each.min() for each in modes]), np.full(4, -np.inf), np.full(4, np.inf)
-        if self.resamples:
-            counts = np.random.default_rng(seed).multinomial(len(groups), [1 / len(groups)] * len(groups), resamples)
-            shares = counts / (counts @ [len(rows) for rows in groups])[:, None]
-            resampled = [LogSystem(np.tensordot(share, sums, 1)).figures(self.gamma, system) for share in shares]
-            low, high = np.transpose(
-                [interval(*figure, len(groups)) for figure in zip(modes, np.transpose(resampled), strict=True)]
-            )
-            low[2:] = low[2:].clip(0)
-            if low[0] <= 0 < high[0]:  # the limit jumps from 0 as the least mode turns stable, by an unknown amount
-                low[3], high[3] = 0, np.inf
-        self._rounding = _ROUNDING * np.array([np.abs([system.c, system.b]).max(), *[10 + system.condition / 100] * 2])
-        if abs(point[0]) <= self._rounding[0]:
-            point[3], low[3], high[3] = np.nan, -np.inf, np.inf
+        point, low, high = self._figures(sums, np.array([len(rows) for rows in groups]), seed)
         estimates = [Estimate(*map(float, column)) for column in zip(point, low, high, strict=True)]
-        self.margins, self.alpha_max_estimate = dict(zip(METHODS, estimates[:3], strict=True)), estimates[3]
-        self.alpha_max = estimates[3].value
+        self.margins = dict(zip(METHODS, estimates[:_LIMIT], strict=True))
+        self.alpha_max_estimate, self.alpha_max = estimates[_LIMIT], estimates[_LIMIT].value
         self.on_this_data = self._verdicts(point, point)
         self.verdicts = self._verdicts(low, high) if resamples else self.on_this_data
         self.verdict = self.verdicts[algorithm]
 
+    def _figures(self, sums: np.ndarray, lengths: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The three margins and the step-size limit, then the low and the high ends of their intervals."""
+        system, blocks = self._system, self.blocks
+        modes = system.modes(self.gamma)
+        point, low, high = np.array([each.min() for each in modes]), np.full(4, -np.inf), np.full(4, np.inf)
+        if self.resamples:
+            counts = np.random.default_rng(seed).multinomial(blocks, [1 / blocks] * blocks, self.resamples)
+            shares = counts / (counts @ lengths)[:, None]
+            draws = np.array([LogSystem(np.tensordot(share, sums, 1)).figures(self.gamma, system) for share in shares])
+            low, high = np.transpose([interval(*figure, blocks) for figure in zip(modes, draws.T, strict=True)])
+            low[_LSTD], low[_LIMIT] = max(low[_LSTD], 0), max(low[_LIMIT], 0)
+            if low[_TD] <= 0 < high[_TD]:  # the limit jumps from 0 as the least mode turns stable, by an unknown amount
+                low[_LIMIT], high[_LIMIT] = 0, np.inf
+        if abs(point[_TD]) <= system.rounding[_TD]:
+            point[_LIMIT], low[_LIMIT], high[_LIMIT] = np.nan, -np.inf, np.inf
+        return point, low, high
+
     def _verdicts(self, low: np.ndarray, high: np.ndarray) -> dict[str, str]:
-        stable, unstable = low[:3] > self._rounding, high[:3] < -self._rounding
+        stable, unstable = low[:_LIMIT] > self._system.rounding, high[:_LIMIT] < -self._system.rounding
         if self.alpha is not None:
-            unstable[0] |= self.alpha > high[3] * (1 + 1e-9) > 0
-            stable[0] &= self.alpha < low[3] * (1 - 1e-9)
+            unstable[_TD] |= self.alpha > high[_LIMIT] * (1 + 1e-9) > 0
+            stable[_TD] &= self.alpha < low[_LIMIT] * (1 - 1e-9)
         words = np.select([stable, unstable], ["converges", "diverges"], "undecided")
         return dict(zip(METHODS, words.tolist(), strict=True))
 
@@ -104,7 +108,7 @@ class LogDiagnosis:
         """Which legs of the triad the data has. Ratios of 1 do not prove it on-policy, so that leg may be None."""
         log = self.log
         return {
-            "function_approximation": _shares_weights(log),
+            "function_approximation": shares_weights(log),
             "bootstrapping": bool(self.gamma > 0 and not log.terminated.all()),
             "off_policy": True if np.abs(log.rho - 1).max() > 1e-6 or self._expands else None,
         }
@@ -166,59 +170,7 @@ class LogDiagnosis:
         }
 
     def __repr__(self) -> str:
-        log, rank = self.log, len(self.eigenvalues)
-        features = f"{log.dim} feature" + "s" * (log.dim > 1) + f" ({rank} independent)" * (rank < log.dim)
-        ratios = "every ratio is 1" if (log.rho == 1).all() else f"ratios average {log.rho.mean():.3g}"
-        lines = [f"{log.name}: {len(log):,} transitions, {features}, gamma {self.gamma:g}; {ratios}.", ""]
-        for name, (title, meaning) in _DESCRIPTIONS.items():
-            if name == "td":
-                title += " at small steps" if self.alpha is None else f" at alpha {self.alpha:g}"
-            verdict, here = self.verdicts[name], self.on_this_data[name]
-            aside = f" (on just these rows it {here})" * (here not in (verdict, "undecided"))
-            lines += [f"{title}: {verdict}{aside}.", f"  {meaning}: {self.margins[name]}"]
-        lines += ["", *textwrap.wrap(self._certainty(), 110), *self._step_sizes()]
-        if not np.isnan(self.critical_gamma):
-            change = "is singular at" if self.algorithm == "lstd" else "turns unstable at"
-            lines.append(f"On these rows {self.algorithm} {change} gamma {self.critical_gamma:.4g}.")
-        words = {True: "yes", False: "no", None: "not seen"}
-        legs = ", ".join(f"{name.replace('_', ' ')}: {words[leg]}" for name, leg in self.legs.items())
-        lines.append(f"Legs of the triad: {legs}.")
-        if self.remedies:
-            lines += ["", f"Remedies for {self.algorithm}:", *(f"  - {remedy}" for remedy in self.remedies)]
-        return "\n".join(lines)
-
-    def _certainty(self) -> str:
-        if self.resamples:
-            return (
-                f"A positive margin is stable, and a verdict needs its whole interval on one side of 0. The intervals "
-                f"come from {self.resamples} resamples of {self.blocks} blocks of {self.resampled}."
-            ) + " More data would narrow them." * ("undecided" in self.verdicts.values())
-        if self.verdicts is self.on_this_data:
-            return "Nothing was resampled, so the verdicts are about these rows, not about more from the same source."
-        return f"The log is too short for intervals: it makes {self.blocks} of the {FEWEST_BLOCKS} blocks they need."
-
-    def _step_sizes(self) -> list[str]:
-        if np.isnan(self.alpha_max):
-            return ["An eigenvalue of A cannot be told from 0 beside the others; check gamma and the features' scales."]
-        if not self.alpha_max:
-            return ["No step size makes TD's mean update stable on these rows."]
-        safe = self.alpha_max_mean_square
-        lines = [
-            f"TD's mean (full-batch) update is stable for alpha below {self.alpha_max_estimate}.",
-            f"That is not safe for sampled steps: one random row at a time is mean-square stable below {safe:.3g}.",
-        ]
-        if self.alpha is not None and safe <= self.alpha < self.alpha_max:
-            lines.append(
-                f"Alpha {self.alpha:g} lies between the two, so sampled runs may diverge; sweep them with 'iid'."
-            )
-        return lines
-
-
-_DESCRIPTIONS = {
-    "td": ("TD's mean update", "margin, the least real part of an eigenvalue of A"),
-    "fitted": ("Fitted iteration (FQE)", "margin, 1 minus the spectral radius of one iteration"),
-    "lstd": ("LSTD", "margin, the least singular value of whitened A"),
-}
+        return describe(self)
 
 
 def diagnose_log(
@@ -256,9 +208,7 @@ def diagnose_log(
     for name in reading.keys() - known:
         raise checks.unknown("argument", name, known)
     if alpha is not None:
-        step = checks.shaped("alpha", alpha, (), "one number")
-        checks.require("alpha", step, step > 0, "must be positive")
-        alpha = float(step)
+        check_range("alpha", np.array(alpha := checks.number("alpha", alpha)))
     log = read_log(log, **reading)
     if log.gamma is None:
         raise ValueError(f"{log.name} does not say what gamma is; give gamma")
@@ -272,21 +222,3 @@ def diagnose_log(
         blocks = checks.whole("blocks", blocks, FEWEST_BLOCKS, 1000)
     with np.errstate(over="ignore", invalid="ignore"):
         return LogDiagnosis(log, algorithm, alpha, blocks, resamples, checks.whole("seed", seed, 0))
-
-
-def _shares_weights(log: Log) -> bool:
-    """Whether an update in one of the log's states changes the value of another."""
-    if log.ids is not None:
-        seen = log.feature_table()[np.union1d(log.ids[0], log.ids[1][~log.terminated])]
-    else:
-        distinct: set[bytes] = set()
-        for now, following, _ in log.batches(np.arange(len(log)), log.rho):
-            distinct |= {row.tobytes() for row in np.concatenate([now, following]) + 0}
-            if len(distinct) > log.dim + 1:
-                return True
-        seen = np.stack([np.frombuffer(row) for row in distinct])
-    seen = seen[seen.any(1)]
-    if len(seen) > log.dim:
-        return True
-    units = seen / np.linalg.norm(seen, axis=1, keepdims=True)
-    return not np.allclose(units @ units.T, np.eye(len(units)), atol=1e-9)
