@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import triadjax as tj
-from triadjax.problems import files, from_gymnasium, from_toolbox, read_features, tables
+from triadjax.problems import delimited, files, from_gymnasium, from_toolbox, read_features
 
 TINY = {"transitions": [[[0.5, 0.5]], [[0, 1]]], "rewards": [1, 0]}
 PHI = [[1.5, -2], [0.25, 4], [7, 0.5]]
@@ -82,7 +82,7 @@ def test_a_huge_array_is_refused_from_its_header(tmp_path, read):
 def test_text_limits_hold_for_reading_and_writing_and_lose_nothing(tmp_path, monkeypatch):
     path = saved(tmp_path / "p.json", json.dumps(TINY))
     monkeypatch.setitem(files.MAX_TEXT_BYTES, ".json", 20)
-    monkeypatch.setattr(tables, "MAX_CSV_BYTES", 3)
+    monkeypatch.setattr(delimited, "MAX_CSV_BYTES", 3)
     for attempt in (lambda: tj.write_problem(tj.problems.baird(), path), lambda: tj.read_problem(path)):
         with pytest.raises(ValueError, match=r"limit.*npz"):
             attempt()

@@ -4,11 +4,13 @@ import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import triadjax as tj
+from triadjax.dynamics import tiles
 from triadjax.problems import empirical, logged
 
 coverage = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "sweeps/log_coverage.py")))
@@ -81,6 +83,8 @@ def test_a_spreadsheets_csv(tmp_path):
         ({"pi": [1, 1], "mu": [0, 1]}, "behavior_probability is 0 in row 0"),
         ({"pi": [1, 1], "mu": [0.5, 1], "rho": [1, 1]}, "another ratio"),
         ({"x0": [1, 2], "x1": [1, 2], "next_x0": [1, 2]}, "x1 has no partner"),
+        ({"state": np.eye(2), "next_state": np.eye(2), "x": [1, 2], "next_x": [1, 2]}, "x is a feature too"),
+        ({"a": [1, 2], "next_a": [1, 2], "b": [1, 2], "next_b": [1, 2], "state": None, "next_state": None}, "a and"),
         ({"gamma": None}, "give gamma"),
         ({"gamma": [0.9, 0]}, "same in every row"),
         ({"state": [0, 10**9]}, "limit"),
@@ -161,6 +165,43 @@ def test_both_step_size_limits(source):
     assert 0.99 < found.alpha_max_mean_square * radius <= 1
     assert (found.verdict, found.cause) == ("diverges", "step_size") and "not safe for sampled steps" in str(found)
     assert tj.diagnose(source, gamma=GAMMA, alpha=found.alpha_max * 0.999).verdict == "undecided"
+
+
+def test_the_margins_are_those_of_the_rules_themselves():
+    steps = tj.Transition(X, FRAME.reward.to_numpy(), GAMMA * ~FRAME.terminated.to_numpy(), NEXT_X, RHO)
+
+    def means(rule, w):
+        updates = jax.vmap(lambda t: rule.update({"w": w}, rule.init_traces(w), t)[0], (axes,))(steps)
+        return jax.tree.map(lambda leaf: leaf.mean(0), updates)
+
+    @jax.jit
+    def derived(w):
+        td, fitted, lstd = tj.algorithms.TD(alpha=1.0), tj.algorithms.FittedValueIteration(), tj.algorithms.LSTD()
+        iteration = jax.jacfwd(lambda w: w + fitted.apply({"w": w}, means(fitted, w), 0)["w"])(w)
+        return -jax.jacfwd(lambda w: means(td, w)["w"])(w), iteration, means(lstd, w)["a"], means(fitted, w)["c"]
+
+    axes = tj.Transition(0, 0, 0, 0, 0, None, None, None)
+    with tiles.exact():
+        td, iteration, lstd, gram = jax.device_get(derived(np.zeros(3)))
+    whiten = np.linalg.inv(np.linalg.cholesky(gram))
+    margins = tj.diagnose(LOG, resamples=0).margins
+    assert margins["td"].value == pytest.approx(np.linalg.eigvals(td).real.min())
+    assert margins["fitted"].value == pytest.approx(1 - np.abs(np.linalg.eigvals(iteration)).max())
+    assert margins["lstd"].value == pytest.approx(np.linalg.svd(whiten @ lstd @ whiten.T, compute_uv=False)[-1])
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-6, 1e6, 1e9])
+def test_redundant_features_in_extreme_units_decide_nothing_wrongly(unit):
+    plain = tj.diagnose(LOG, resamples=0)
+    found = tj.diagnose(LOG, features=PHI[:, [0, 0, 1, 1, 2]] * [unit, unit, 1, 3, 1 / unit], resamples=0)
+    for name in ("fitted", "lstd"):
+        assert found.margins[name].value == pytest.approx(plain.margins[name].value)
+    assert found.verdict == "undecided" and np.isnan(found.critical_gamma)
+
+
+def test_the_next_actions_probabilities_are_not_features():
+    assert_is_the_log(FRAME.assign(next_target_probability=1, next_behavior_probability=1), features=PHI)
+    assert tj.read_log(FRAME.assign(next_target_probability=1)).ids is not None
 
 
 def test_a_short_log_decides_nothing_about_its_source():

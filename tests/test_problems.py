@@ -159,3 +159,19 @@ def test_random_problems_follow_their_arguments():
     assert not np.array_equal(garnet.transitions, problems.garnet(100, 4, 3, 20, seed=6).transitions)
     assert (problems.random_mdp(branching=1).state_weights > 0).all()
     assert (np.linalg.matrix_rank(problems.random_features(4, 7, 5, rank=2)) == 2).all()
+
+
+@pytest.mark.parametrize("build", [tj.problems.random_mdp, tj.problems.boyan, tj.problems.four_rooms])
+def test_many_discounts_give_the_values_of_each_alone(build):
+    problem, gammas = build(), np.linspace(0, 0.9999, 300)
+    alone = np.array([problem.true_values(gamma) for gamma in gammas])
+    np.testing.assert_allclose(problem.true_values(gammas), alone, rtol=1e-9, atol=1e-12)
+    assert not problem.true_values(gammas)[:, problem.terminal].any()
+
+
+def test_a_long_chain_keeps_its_rarest_states_accurate():
+    up, down = np.eye(100, k=1) * 0.1, np.eye(100, k=-1) * 0.9
+    chain = up + down + np.diag(1 - (up + down).sum(1))
+    order = np.random.default_rng(0).permutation(100)
+    problem = tj.Problem(transitions=chain[np.ix_(order, order)][:, None], rewards=np.zeros(100))
+    np.testing.assert_allclose(problem.state_weights, 8 / 9 * 9.0**-order, rtol=1e-12)

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from triadjax.algorithms.base import Transition
 from triadjax.dynamics.measures import MEASURES, column_space
@@ -30,11 +29,8 @@ def admit(problem: Any, log: Any, mode: str, axes: dict[str, Any], configuration
     if not isinstance(problem, Empirical):
         table = None if axes.get("features") is None else checks.numbers("features", axes["features"])
         problem = Empirical(read_log(problem, features=table[0] if table is not None and table.ndim == 3 else table))
-    if (
-        problem.log.gamma is None
-        and axes.get("gamma") is None
-        and "gamma" not in getattr(configurations, "columns", ())
-    ):
+    sweeps_gamma = axes.get("gamma") is not None or "gamma" in getattr(configurations, "columns", ())
+    if problem.log.gamma is None and not sweeps_gamma:
         raise ValueError(f"{problem.name} does not say what gamma is; give gamma")
     return problem, problem.log if mode == "logged" else None
 
@@ -102,6 +98,8 @@ def scoring_axes(problem: Empirical, features: Axis) -> dict[str, Axis]:
 
     The mean of ρδ in each state is projected here, once, so that no run handles an array with a row for each state.
     """
+    from scipy import sparse  # slow to import, and only a log needs it
+
     edges, count, root = edges_of(problem), len(features.index), np.sqrt(problem.state_weights)
     used, matrix = combinations([features.index], count)
     phi = features.take(used).expand()

@@ -68,7 +68,7 @@ def _typed(arguments: dict[str, Any], function: Callable[..., Any]) -> dict[str,
         if isinstance(default, bool):
             _flag(name, value)
         elif isinstance(default, int | float):
-            checks.shaped(name, value, (), "one number")
+            checks.number(name, value)
         elif isinstance(default, str) and not isinstance(value, str):
             raise ValueError(f"{name} must be text in quotes, got {value!r:.80}")
     return arguments
@@ -146,7 +146,7 @@ def _stack(name: str, value: Any, problem: Any, features: np.ndarray | None, fol
         if name == "features":
             stack = random_features(count, rows, dim, **value).reshape(count, *own.shape[:-1], dim)
         else:
-            scale = float(checks.shaped("init.scale", value.pop("scale", 1), (), "one number"))
+            scale = checks.number("init.scale", value.pop("scale", 1))
             stack = random_inits(count, dim, scale=scale, **value)
     elif "file" in value:
         stack = _read_stack(name, _path(f"{name}.file", value["file"], folder), len(own))

@@ -1,7 +1,6 @@
 """Episodic problems on which methods are compared for speed, bias and variance."""
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from triadjax.problems import checks
 from triadjax.problems.generated import collision_features
@@ -56,10 +55,9 @@ def random_walk(features: str = "tabular", *, right: float = 0.5, left_reward: f
     if features not in list(sets):
         raise checks.unknown("features", features, sets)
     rows = sets[features] / np.linalg.norm(sets[features], axis=1, keepdims=True)
-    chance = checks.shaped("right", right, (), "one number")
-    checks.require("right", chance, (chance >= 0) & (chance <= 1), "must lie in [0, 1]")
+    chance = checks.fraction("right", right)
     rewards = np.zeros((7, 2))
-    rewards[1, 0], rewards[5, 1] = checks.shaped("left_reward", left_reward, (), "one number"), 1
+    rewards[1, 0], rewards[5, 1] = checks.number("left_reward", left_reward), 1
     return Problem(
         transitions=np.stack([np.eye(7, k=-1), np.eye(7, k=1)], 1),
         rewards=rewards,
@@ -107,6 +105,8 @@ def four_rooms(tile: int = 6, tilings: int = 3, *, layout: str = FOUR_ROOMS) -> 
         tilings: how many grids of tiles overlap, each shifted diagonally. 1 is state aggregation.
         layout: a line for each row, of "." (floor), "#" (wall) and "G" (goal). States are numbered in reading order.
     """
+    from scipy.sparse import csgraph  # a quarter of a second that the other problems never need
+
     tile = checks.whole("tile", tile, most=2000)
     tilings, rows = checks.whole("tilings", tilings, most=min(tile, 32)), str(layout).split()
     if len({len(row) for row in rows}) != 1 or set("".join(rows)) - {"#"} != {".", "G"}:

@@ -55,6 +55,20 @@ def shaped(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> np.nd
     return array
 
 
+def number(name: str, value: Any) -> float:
+    return float(shaped(name, value, (), "one number"))
+
+
+def require_fractions(name: str, array: np.ndarray) -> None:
+    require(name, array, (array >= 0) & (array <= 1), "must lie in [0, 1]")
+
+
+def fraction(name: str, value: Any) -> float:
+    """One number in [0, 1]."""
+    require_fractions(name, np.array(value := number(name, value)))
+    return value
+
+
 def whole(name: str, value: Any, least: int = 1, most: int = 2**53) -> int:
     """`value` as an integer within limits; 1e6 counts as one."""
     is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
@@ -68,20 +82,20 @@ def distributions(name: str, array: np.ndarray, may_be_empty: np.ndarray | bool 
     require(name, array, array >= 0, "probabilities cannot be negative")
     sums = array.sum(-1)
     empty = (sums == 0) & may_be_empty
-    allowance = np.full(sums.shape, 1e-6)
-    if not ((np.abs(sums - 1) <= allowance) | empty).all():
+    error = np.where(empty, 0, np.abs(sums - 1))
+    valid = error <= 1e-6
+    if not valid.all():
         for decimals in (6, 5, 4, 3):
             rounded = (np.abs(array.round(decimals) - array) <= 1e-7 * array).all(-1)
             lost = np.minimum(0.501 * 10.0**-decimals * (array > 0).sum(-1), 0.01)
-            allowance = np.where(rounded, np.maximum(allowance, lost), allowance)
-    valid = (np.abs(sums - 1) <= allowance) | empty
+            valid |= rounded & (error <= lost)
     if not valid.all():
         index = np.unravel_index(np.argmin(valid), valid.shape)
         raise ValueError(
             f"{entry(name, index)} sums to {sums[index]:.10g}, but probabilities must sum to 1 "
             "(rounded ones need at least three decimals)"
         )
-    return array / np.where(empty | (np.abs(sums - 1) < 1e-15), 1, sums)[..., None]
+    return array / np.where(error < 1e-15, 1, sums)[..., None]
 
 
 def unknown(kind: str, name: Any, choices: Iterable[str]) -> ValueError:

@@ -29,6 +29,10 @@ def baird_star(states: int = 7, hub_feature: float = 2.0) -> Problem:
     entry for the weight that all states share. Stars of five states or fewer are stable.
     """
     states = checks.whole("states", states, 2, 2000)
+    return _star(f"baird_star({states})", states, checks.number("hub_feature", hub_feature))
+
+
+def _star(name: str, states: int, hub_feature: float) -> Problem:
     transitions = np.zeros((states, 2, states))
     transitions[:, 0, :-1], transitions[:, 1, -1] = 1 / (states - 1), 1
     features = np.column_stack([2 * np.eye(states), np.ones(states)])
@@ -40,7 +44,7 @@ def baird_star(states: int = 7, hub_feature: float = 2.0) -> Problem:
         target=np.tile([0, 1], (states, 1)),
         features=features,
         init=[1] * (states - 1) + [10, 1],
-        name=f"baird_star({states})",
+        name=name,
     )
 
 
@@ -49,7 +53,7 @@ def baird() -> Problem:
 
     Sutton and Barto (2018), section 11.2, with its usual initial weights.
     """
-    return baird_star(7).replace(name="baird")
+    return _star("baird", 7, 2)
 
 
 def baird_six_state() -> Problem:
@@ -58,7 +62,7 @@ def baird_six_state() -> Problem:
     The hub is often drawn as terminal, but it has features, is updated and loops to itself. Were it terminal, TD
     would converge.
     """
-    return baird_star(6, hub_feature=5).replace(name="baird_six_state")
+    return _star("baird_six_state", 6, 5)
 
 
 def theta_two_theta() -> Problem:
@@ -110,7 +114,7 @@ def kolter(p: float = 0.71, epsilon: float = 0.001) -> Problem:
     `p` is the first state's share of the updates, and `epsilon` the features' misfit. Above the pole TD diverges, while
     LSTD and gradient TD still find that fixed point.
     """
-    p, epsilon = _share("p", p), float(checks.shaped("epsilon", epsilon, (), "one number"))
+    p, epsilon = _share("p", p), checks.number("epsilon", epsilon)
     return _steered(np.full((2, 2), 0.5), [p, 1 - p], [1, 1.05], features=[[1], [1.05 + epsilon]], name="kolter")
 
 

@@ -45,7 +45,7 @@ class Empirical(Problem):
         return len(self.features)
 
     def check_gamma(self, gamma: np.ndarray, evaluating: bool = True) -> None:
-        checks.require("gamma", gamma, (gamma >= 0) & (gamma <= 1), "must lie in [0, 1]")
+        checks.require_fractions("gamma", gamma)
 
     def _lacks_model(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ValueError(f"this needs a model and whole policies, but {self.name} is a log; use a Problem")

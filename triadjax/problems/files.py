@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from triadjax.problems import checks, tables
+from triadjax.problems import checks, delimited, tables
 from triadjax.problems.problem import MAX_TRANSITION_ENTRIES, Problem
 
 SUFFIXES = (".json", ".toml", ".npz")
@@ -77,8 +77,8 @@ def read_features(path: PathLike, states: int | None = None) -> np.ndarray:
     """
     path = Path(path)
     with tables.blaming(path):
-        suffix_of(path, tables.CSV_SUFFIXES)
-        frame = tables.read_csv(path)
+        suffix_of(path, delimited.CSV_SUFFIXES)
+        frame = delimited.read_csv(path)
         headed, order = isinstance(frame.columns[0], str), np.arange(len(frame))
         is_state = [tables.plain(name) in ("state", "state_id") for name in frame.columns]
         is_label = np.array([tables.labels_rows(name) for name in frame.columns]) | is_state

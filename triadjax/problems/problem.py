@@ -58,17 +58,16 @@ class Problem:
         reward_noise: ArrayLike | None = None,
         name: str = "problem",
     ) -> None:
-        self._given: dict[str, Any] = {"name": str(name)}
         self.name = str(name)
+        self._given: dict[str, Any] = {"name": self.name}
         self._keep("transitions", _transitions(transitions))
         self._keep("terminal", self._terminal(terminal), terminal is not None)
         self._keep("rewards", self._per_step("rewards", checks.numbers("rewards", rewards)))
         if reward_noise is not None:
             noise = checks.numbers("reward_noise", reward_noise)
             checks.require("reward_noise", noise, noise >= 0, "a standard deviation cannot be negative")
-            self._keep(
-                "reward_noise", self._per_step("reward_noise", noise if noise.ndim else noise.repeat(self.states))
-            )
+            noise = noise if noise.ndim else noise.repeat(self.states)
+            self._keep("reward_noise", self._per_step("reward_noise", noise))
         uniform = self.available / np.maximum(self.available.sum(1, keepdims=True), 1)
         self._keep("behavior", self._policy("behavior", behavior, uniform), behavior is not None)
         self._keep("target", self._policy("target", target, self.behavior), target is not None)
@@ -80,7 +79,7 @@ class Problem:
         for key, value in {"start": start, "state_weights": state_weights}.items():
             if value is not None:
                 self._keep(key, self._over_live_states(key, value))
-        self.gamma = self._given["gamma"] = float(checks.shaped("gamma", gamma, (), "one number"))
+        self.gamma = self._given["gamma"] = checks.number("gamma", gamma)
         self.check_gamma(np.array(self.gamma), evaluating=behavior is not None or target is not None)
         if behavior is not None:
             _ = self.state_weights  # refuse an ambiguous weighting now, not at the first sweep
@@ -177,17 +176,11 @@ class Problem:
         """The target's exact values: (S,), or (n, S) for n discounts."""
         gammas = checks.numbers("gamma", self.gamma if gamma is None else gamma)
         self.check_gamma(gammas)
-        values = np.zeros((gammas.size, self.states))
-        if self.target_rewards.any():
-            block = max(1, 2**20 // self.states**2)
-            for first in range(0, gammas.size, block):
-                systems = np.eye(self.states) - gammas.reshape(-1, 1, 1)[first : first + block] * self.target_chain
-                values[first : first + block] = np.linalg.solve(systems, self.target_rewards)
-        return values.reshape(*gammas.shape, -1)
+        return chains.discounted_sums(self.target_chain, self.target_rewards, gammas.ravel()).reshape(*gammas.shape, -1)
 
     def check_gamma(self, gamma: np.ndarray, evaluating: bool = True) -> None:
         """Refuse discounts at which the values (the target's, if `evaluating`) do not exist."""
-        checks.require("gamma", gamma, (gamma >= 0) & (gamma <= 1), "must lie in [0, 1]")
+        checks.require_fractions("gamma", gamma)
         if (gamma == 1).any():
             moves = np.einsum("sa,sat->st", self.target if evaluating else self.available, self.transitions)
             ends = chains.reachable(moves.T, self.terminal)

@@ -1,4 +1,4 @@
-"""Named columns from CSV, Parquet and .npz files, as people save them. Sizes are checked before anything is loaded."""
+"""Named columns of numbers, as people save them. A file's size is checked before anything is loaded."""
 
 import csv
 import json
@@ -7,26 +7,18 @@ import re
 import tomllib
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-CSV_SUFFIXES = (".csv", ".tsv", ".txt")
-MAX_CSV_BYTES = 2**28
-MAX_CSV_COLUMNS = 10_000
+NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+| ?%)?|[-+]?inf"
 
 _TRUTH = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
 _MISSING = ("", "na", "n/a", "nan", "<na>", "null", "none")
-_NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+| ?%)?|[-+]?inf"
-_VALUE = re.compile(f"{_NUMBER}|true|false|nan", re.IGNORECASE)
+_BAD_CONTENT = ValueError, EOFError, RecursionError, NotImplementedError, csv.Error, zipfile.BadZipFile, zlib.error
 _ROW_LABEL = re.compile(r"|unnamed_\d+|index|index_level_\d+|idx|id|row_?(id|names?|number)|no|nr")
 
 
@@ -41,15 +33,7 @@ def blaming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path}: this is not valid {path.suffix[1:].upper()}: {error}") from None
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from None
-    except (
-        ValueError,
-        EOFError,
-        RecursionError,
-        NotImplementedError,
-        csv.Error,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _BAD_CONTENT as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -141,108 +125,6 @@ def stacked(name: str, cells: np.ndarray, width: int = 0, first_row: int = 0) ->
     return matrix
 
 
-def read_csv(path: Path) -> "pd.DataFrame":
-    """The cells as text, indexed by line. Columns are named by the header, or numbered if there is none."""
-    import pandas as pd
-
-    check_size("bytes", path.stat().st_size, MAX_CSV_BYTES, "save it as Parquet or .npz")
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        delimiter = _delimiter(list(islice(_lines(file), 200)))
-        file.seek(0)
-        rows = _rows(_lines(file), delimiter)
-        head = list(islice(rows, 200))
-        header, titled, body = _split_head(head)
-        width, frames = max(len(header), len(body[0][1]) if body else 0), []
-        check_size("columns", width, MAX_CSV_COLUMNS, "save it as .npz")
-        while body:
-            for line, cells in body:
-                if len(cells) != width:
-                    raise ValueError(f"line {line} has {len(cells)} cells, but the table has {width} columns")
-            lines, table = zip(*body, strict=True)
-            frames.append(pd.DataFrame(list(table), pd.Index(lines, name="line"), dtype="str"))
-            body = list(islice(rows, 1 + 2**18 // width))
-    if not frames:
-        raise ValueError("it has no rows of numbers")
-    frame = pd.concat(frames)
-    if header:
-        frame.columns = pd.Index([""] * (width - len(header)) + header)  # R writes no name over its row names
-    elif titled and delimiter == "," and width == 2 and frame[1].str.fullmatch(r"\d+").all():
-        raise ValueError("this could be one column with decimal commas, or two; use decimal points, or name both")
-    spare = [not (header and name.strip()) and (cells.str.strip() == "").all() for name, cells in frame.items()]
-    frame = frame.loc[:, ~np.array(spare)]
-    _check_decimal_marks(frame, delimiter)
-    return frame
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    longest = 64 * MAX_CSV_COLUMNS
-    while line := file.readline(longest):
-        if len(line) == longest:
-            raise ValueError(f"a line is too long for the limit of {MAX_CSV_COLUMNS:,} columns; save it as .npz")
-        yield line
-
-
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with its line number."""
-    reader = csv.reader(
-        map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
-    )
-    return ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-
-
-def _count_values(cells: list[str]) -> int:
-    return sum(bool(_VALUE.fullmatch(cell.strip().replace("−", "-"))) for cell in cells[:200])
-
-
-def _count_names(cells: list[str]) -> int:
-    return sum(any(map(str.isalnum, cell)) for cell in cells)
-
-
-def _delimiter(lines: list[str]) -> str:
-    """The first that splits most lines into cells with a number among them. A comma may be a decimal mark."""
-    for delimiter in "\t;|, ":
-        split = Counter(len(cells) > 1 for _, cells in _rows(lines, delimiter) if _count_values(cells))
-        if split[True] > split[False]:
-            return delimiter
-    return ";"
-
-
-def _split_head(rows: list[tuple[int, list[str]]]) -> tuple[list[str], bool, list[tuple[int, list[str]]]]:
-    """The header, whether other lines come before the data, and the data."""
-    width = max(Counter(len(cells) for _, cells in reversed(rows)).most_common(1), default=(0, 0))[0]
-    filled = max((_count_values(cells) for _, cells in rows), default=0)
-    first = next((n for n, (_, cells) in enumerate(rows) if 2 * _count_values(cells) > filled), len(rows))
-    if first < len(rows):
-        corner, *others = (cell.strip() for cell in rows[first][1])
-        first += not corner and bool(others) and others == [str(n) for n in range(len(others))]  # as pandas names them
-    fitting = [(line, cells) for line, cells in rows[:first] if width - 1 <= len(cells) <= width]
-    headers = [(line, cells) for line, cells in fitting if _count_names(cells) >= max(filled - 1, min(filled, 2))]
-    if not headers:
-        return [], first > 0, rows[first:]
-    line, header = headers[-1]
-    if line != rows[first - 1][0]:
-        raise ValueError(f"line {rows[first - 1][0]} is neither the header nor a row of numbers; remove it")
-    if width > 2 and len(headers) > 1 and headers[-2][0] == line - 1 and _count_names(headers[-2][1]) == width:
-        raise ValueError(f"line {line - 1} and line {line} could each be the header; keep one")
-    return header, first > 1, rows[first:]
-
-
-def _check_decimal_marks(frame: "pd.DataFrame", delimiter: str) -> None:
-    """Refuse a comma or point that may group thousands."""
-
-    def find(pattern: str) -> str:
-        found = (cells[cells.str.fullmatch(rf"\s*[-+−]?{pattern}\s*")] for _, cells in frame.items())
-        return next((f"{cells.iloc[0]!r} on line {cells.index[0]}" for cells in found if len(cells)), "")
-
-    has_commas = any(cells.str.contains(",", regex=False).any() for _, cells in frame.items())  # far quicker than find
-    if not (has_commas and (comma := find(r"\d*,\d+([eE].*)?"))):
-        return
-    if point := find(r"\d*\.\d+([eE].*)?"):
-        raise ValueError(f"it has both {comma} and {point}; use one decimal mark, and no thousands separator")
-    if delimiter != ";" and not find(r"(0?,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)([eE].*)?"):
-        raise ValueError(f"the comma in {comma} may group thousands or mark decimals; write a point, or no mark")
-
-
 def numeric(name: str, column: Any) -> np.ndarray:
     """A column as real numbers, without a copy if it holds them already. True is 1, and an empty cell is NaN."""
     import pandas as pd
@@ -255,17 +137,16 @@ def numeric(name: str, column: Any) -> np.ndarray:
             raise ValueError(f"{name} must be real numbers, got {array.dtype} values")
         column = pd.Series(array)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return np.append(numeric(name, pd.Series(column.cat.categories).rename_axis("category")), np.nan)[
-            column.cat.codes
-        ]
+        categories = numeric(name, pd.Series(column.cat.categories))
+        return np.append(categories, np.nan)[column.cat.codes]  # an empty cell has the code −1
     if column.dtype.kind in "biuf":
         return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
     if column.dtype.kind == "O" and len(present := column.dropna()) and np.ndim(present.iloc[0]):
         return stacked(name, column.to_numpy())
     text = column.astype("str").fillna("").str.strip().str.lower().str.replace("−", "-")
-    if not (valid := text.str.fullmatch(_NUMBER)).all():
+    if not (valid := text.str.fullmatch(NUMBER)).all():
         text = text.replace(_TRUTH | dict.fromkeys(_MISSING, "nan"))
-        valid = text.str.fullmatch(f"{_NUMBER}|nan")
+        valid = text.str.fullmatch(f"{NUMBER}|nan")
     if not valid.all():
         row = int(np.argmin(valid))
         raise ValueError(f"{name} is {column.iloc[row]!r:.40} {place(column, row)}, but must be a number")
@@ -276,5 +157,4 @@ def numeric(name: str, column: Any) -> np.ndarray:
 def place(column: Any, row: int) -> str:
     """Where a user finds this row: its line in a text file, or else its position."""
     index = getattr(column, "index", None)
-    label = getattr(index, "name", None)
-    return f"on line {index[row]}" if index is not None and label == "line" else f"in row {row}"
+    return f"on line {column.index[row]}" if getattr(index, "name", None) == "line" else f"in row {row}"
