@@ -64,12 +64,18 @@ class Pieces:
 
     def _in_blocks(self, function: Any, batch: Batch, greedy: np.ndarray) -> np.ndarray:
         """In blocks of one length, so that one compilation serves any number of configurations."""
-        length, count, parts = int(np.clip(_ENTRIES_AT_ONCE // self.structure.size**2, 1, 16)), len(batch), []
+        length = int(np.clip(_ENTRIES_AT_ONCE // self.structure.size**2, 1, 16))
+        count, parts = len(batch), []
         for first in range(0, count, length):
             rows = np.minimum(np.arange(first, first + length), count - 1)
             inputs = {name: axis.take(rows).expand() for name, axis in batch.axes.items() if name != "init"}
             parts.append(function(self, inputs, greedy[rows]))
         return np.concatenate(parts)[:count]
+
+
+def log_growth(change: np.ndarray) -> np.ndarray:
+    """log |1 + change|, without forming that sum, and finite even for a mode that one step removes."""
+    return 0.5 * np.log1p(np.maximum(2 * change.real + np.abs(change) ** 2, -1 + 1e-16))
 
 
 @jax.jit

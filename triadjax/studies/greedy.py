@@ -11,7 +11,7 @@ from triadjax.dynamics import tiles
 from triadjax.engine.grid import make_grid
 from triadjax.problems import Problem, checks
 from triadjax.stability.control import MAX_PAIRS, MAX_WEIGHTS
-from triadjax.stability.pieces import Pieces
+from triadjax.stability.pieces import Pieces, log_growth
 
 MAX_POLICIES = 4096
 
@@ -41,7 +41,7 @@ def greedy_spectra(
         checks.whole("the number of weights", block.structure.size, most=MAX_WEIGHTS)
         checks.whole("the number of state-action pairs", problem.available.size, most=MAX_PAIRS)
         changes = np.linalg.eigvals(pieces.maps(batch, np.eye(problem.available.shape[1])[policies])[..., :-1])
-    rates = 0.5 * np.log1p(np.maximum(2 * changes.real + np.abs(changes) ** 2, -1 + 1e-16)).max(1)
+    rates = log_growth(changes).max(1)
     eigenvalues = np.sort_complex(-changes / batch.column("alpha")[:, None])
     return pd.DataFrame({"policy": map(tuple, policies.tolist()), "eigenvalues": list(eigenvalues), "rate": rates})
 
