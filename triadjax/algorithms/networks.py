@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from triadjax.problems import checks
@@ -39,9 +40,11 @@ class MLP:
         widths = self._widths(x.shape[-1])
         sizes = [size for n, m in itertools.pairwise(widths) for size in (n * m, m)]
         outputs = (len(w) - sum(sizes)) // (self.hidden + 1)
-        parts = jnp.split(w, np.cumsum([*sizes, self.hidden * outputs]))
+        # Left to itself, XLA fuses the sums over the rows into the gradient's concatenation, and then vectorises none.
+        apart = lax.optimization_barrier if len(x) > 1 else lambda arrays: arrays
+        parts = apart(jnp.split(w, np.cumsum([*sizes, self.hidden * outputs])))
         for layer, (matrix, bias) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
-            x = (ACTIVATIONS[self.activation](x) if layer else x) @ matrix.reshape(-1, len(bias)) + bias
+            x = apart((ACTIVATIONS[self.activation](x) if layer else x) @ matrix.reshape(-1, len(bias)) + bias)
         return x
 
     def _widths(self, inputs: int) -> list[int]:

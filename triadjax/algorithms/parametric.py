@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     weight: Any  # (E,)
     reward: Any  # (E,)
     gamma: Scalar
-    pairs: Any = None  # (E, n·A) one-hot: the value that each step updates. None stands for the identity
+    pairs: Any = None  # the value that each step updates: (E,) its number or (E, n·A) one-hot. None is each in turn
     arrivals: Any = None  # (E, m) the chance of going on to each next state, or (E,) if each step has its own
     available: Any = None  # (m, A) the actions on offer there
     behavior: Any = None  # (m, A) what is done there: the action drawn, or else its probabilities
@@ -37,7 +37,11 @@ class Steps(NamedTuple):
 
     def taken(self, values: jax.Array) -> jax.Array:
         """(E,) each step's entry of the (n, A) values."""
-        return values.ravel() if self.pairs is None else self.pairs @ values.ravel()
+        if self.pairs is None:
+            return values.ravel()
+        if self.pairs.ndim == 2:
+            return self.pairs @ values.ravel()
+        return values.ravel().at[self.pairs].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def ahead(self, values: jax.Array) -> jax.Array:
         """(E,) the discounted value that follows each step, given one for each next state."""
@@ -88,7 +92,8 @@ class Parametric(Algorithm):
         return problem.available.shape[1] if self.controls else 1
 
     def initial(self, problem: Problem, features: np.ndarray, seed: int = 0) -> np.ndarray:
-        linear, outputs = super().initial(problem, features), self.outputs(problem) if features.ndim == 2 else 1
+        linear = super().initial(problem, features)
+        outputs = self.outputs(problem) if features.ndim == 2 else 1
         if self.network is not None:
             return self.network.initial(seed, features.reshape(-1, features.shape[-1])[0], outputs)
         return np.tile(linear, outputs)

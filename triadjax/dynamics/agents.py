@@ -97,6 +97,8 @@ class Agent(Mean):
             action = action if promised is None else jnp.where(promised < 0, action, promised)
             cursor = cursor * self.world.rewards.shape[1] + action
         edge, cursor = self.source.draw(inputs["seed"], cursor, time)
+        if self.chooses:  # the same number, but the compiler can now reuse the values that chose the action
+            edge = edge._replace(state=run.cursor)
         if promised is not None:
             next_action = self._choose(inputs, run.weights, edge.next_state, time, NEXT_ACTION)
             promised = jnp.where((edge.last > 0) | self.source.independent, -1, next_action)

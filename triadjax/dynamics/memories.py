@@ -49,9 +49,10 @@ class Latest:
     def learn(self, weights: Weights, memory: Any, step: Step, time: Any) -> tuple[Weights, Any]:
         """The new weights and memory."""
         features, world, rule = self.inputs["features"], self.world, self.rule
-        here, pairs = pick(features, step.state)[None], self.one_hot(step.action, self.actions)[None]
         if features.ndim == 3:  # the other actions' features are not needed
-            here, pairs = pick(features.reshape(-1, 1, 1, features.shape[-1]), self.pair(step)), None  # type: ignore[assignment]
+            here, pairs = pick(features.reshape(-1, 1, 1, features.shape[-1]), self.pair(step)), None
+        else:
+            here, pairs = pick(features, step.state)[None], self.one_hot(step.action, self.actions)[None]
         there, available, behavior, target = (
             pick(table, step.next_state)[None] for table in (features, world.available, world.behavior, world.target)
         )
@@ -84,6 +85,9 @@ class Latest:
 
     def pair(self, step: Step) -> jax.Array:
         return step.state * self.actions + step.action
+
+    def unpair(self, pair: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return lax.div(pair, jnp.int32(self.actions)), pair % self.actions
 
     def one_hot(self, index: Any, count: int) -> jax.Array:
         return (jnp.asarray(index)[..., None] == jnp.arange(count, dtype=jnp.int32)).astype(self.world.rewards.dtype)
@@ -119,26 +123,20 @@ class Replay(Buffer):
         filled = jnp.minimum(time + 1, self.rule.capacity).astype(bits.dtype)
         drawn = (((bits >> 32) * filled) >> 32).astype(jnp.int32)
         pair, arrival, reward = (_rows(column, drawn) for column in memory)
-        t = self.whole_table(weights)._replace(weight=1 / count, reward=reward)
+        t = self.whole_table(weights)._replace(weight=1 / count, reward=reward, pairs=pair)
         if self.states <= 2 * count:
-            t = t._replace(
-                pairs=self.one_hot(pair, self.states * self.actions), arrivals=self.one_hot(arrival, self.states)
-            )
-        else:
-            state, action, following = (
-                lax.div(pair, jnp.int32(self.actions)),
-                pair % self.actions,
-                jnp.maximum(arrival, 0),
-            )
+            t = t._replace(arrivals=self.one_hot(arrival, self.states))
+        else:  # evaluating the drawn states is cheaper than evaluating them all
+            (state, action), following = self.unpair(pair), jnp.maximum(arrival, 0)
+            ahead = ("next_features", "available", "behavior", "target")
             t = t._replace(
                 features=_rows(t.features, state),
-                pairs=self.one_hot(jnp.arange(count) * self.actions + action, count * self.actions),
+                pairs=jnp.arange(count) * self.actions + action,
                 arrivals=(arrival >= 0).astype(reward.dtype),
-                **{
-                    name: _rows(getattr(t, name), following)
-                    for name in ("next_features", "available", "behavior", "target")
-                },
+                **{name: _rows(getattr(t, name), following) for name in ahead},
             )
+        if jax.default_backend() != "cpu":  # there the gradient of a gather adds repeats in no fixed order
+            t = t._replace(pairs=self.one_hot(t.pairs, len(t.features) * self.actions))
         return self.advance(weights, t, time), memory
 
 
@@ -153,12 +151,12 @@ class Rollouts(Buffer):
         features, gamma, count, passes = self.inputs["features"], self.inputs["gamma"], len(pair), self.rule.passes
 
         def one_pass(number: Any, current: Weights) -> Weights:
-            state, ended = lax.div(pair, jnp.int32(self.actions)), arrival < 0
+            (state, action), ended = self.unpair(pair), arrival < 0
             t = Trajectory(
                 w=weights["w"],
                 features=_rows(features, state),
                 available=_rows(self.world.available, state),
-                action=self.one_hot(pair % self.actions, self.actions),
+                action=self.one_hot(action, self.actions),
                 reward=reward,
                 next_features=_rows(features, jnp.maximum(arrival, 0)),
                 discount=jnp.where(ended, 0, gamma),
