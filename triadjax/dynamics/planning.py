@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from triadjax.problems import Problem, chains, checks
 
 MAX_ITERATIONS = 10**6
+_BLOCK = 64  # backups between tests for convergence, which cost more than a small backup
 _TIE = 1e-13  # relative differences that are rounding's
 
 
@@ -42,12 +44,13 @@ class Solution:
     @property
     def error(self) -> float:
         """The largest gap between the two routes."""
-        return _distance(self.problem, self.q, self.exact)
+        return float(_distance(self.problem, self.q, self.exact))
 
     @cached_property
     def iterates(self) -> np.ndarray:
         """(iterations + 1, S, A), from Q₀ = 0. They are only kept once asked for."""
-        return np.array(list(itertools.islice(_iterates(self.problem), self.iterations + 1)))
+        blocks = itertools.islice(_iterates(self.problem), self.iterations // _BLOCK + 1)
+        return np.concatenate([block[:-1] for block in blocks])[: self.iterations + 1]
 
 
 def q_iteration(
@@ -71,16 +74,19 @@ def q_iteration(
     gamma, exact = problem.gamma, optimal_q(problem, problem.gamma)
     allowed = relative * np.abs(exact[problem.choices]).max()
 
-    for count, (q, following) in enumerate(itertools.pairwise(_iterates(problem))):
-        change = _distance(problem, q, following)
-        bound = change / (1 - gamma) if gamma < 1 else _distance(problem, q, exact)
-        if count == iterations or (iterations is None and bound <= allowed):
-            return Solution(problem, q, exact, count, bound)
-        if iterations is None and (count == limit or change == 0):
+    for first, block in zip(itertools.count(0, _BLOCK), _iterates(problem)):
+        changes = _distance(problem, block[:-1], block[1:])
+        bounds = changes / (1 - gamma) if gamma < 1 else _distance(problem, block[:-1], exact)
+        counts = first + np.arange(_BLOCK)
+        done = counts == limit if iterations is not None else bounds <= allowed
+        if done.any():
+            row = done.argmax()
+            return Solution(problem, block[row].copy(), exact, int(counts[row]), float(bounds[row]))
+        if iterations is None and (counts[-1] >= limit or changes[-1] == 0):
             break
     raise ValueError(
-        f"at gamma = {gamma:.12g}, Q-iteration may still be {bound:.3g} from the optimum after {count:,} backups; "
-        "lower gamma, raise tolerance, or give iterations= and read the solution's `exact`"
+        f"at gamma = {gamma:.12g}, Q-iteration may still be {bounds[-1]:.3g} from the optimum after {counts[-1]:,} "
+        "backups; lower gamma, raise tolerance, or give iterations= and read the solution's `exact`"
     )
 
 
@@ -93,7 +99,7 @@ def optimal_q(problem: Problem, gamma: float) -> np.ndarray:
             _require_ending(problem, policy)
         rewards = (policy * problem.mean_rewards).sum(1)
         values = np.linalg.solve(np.eye(states) - gamma * problem.chain(policy), rewards)
-        q = _backup(problem, gamma, values)
+        q = _offered_rewards(problem) + gamma * (problem.continuations @ values)
         better = q.max(1) > values + _TIE * states * np.abs(values).max()
         if not better.any() or values.sum() <= total:
             return q
@@ -108,16 +114,26 @@ def _require_ending(problem: Problem, policy: np.ndarray) -> None:
         )
 
 
-def _backup(problem: Problem, gamma: float, values: np.ndarray) -> np.ndarray:
-    return np.where(problem.choices, problem.mean_rewards + gamma * (problem.continuations @ values), -np.inf)
+def _offered_rewards(problem: Problem) -> np.ndarray:
+    return np.where(problem.choices, problem.mean_rewards, -np.inf)
 
 
 def _iterates(problem: Problem) -> Iterator[np.ndarray]:
-    q = np.where(problem.choices, 0, -np.inf)
+    """Blocks (_BLOCK + 1, S, A) of iterates. Each begins with the last one of the block before."""
+    # With the actions first, their maximum runs along whole rows.
+    rewards, q = _offered_rewards(problem).T.ravel(), np.where(problem.choices, 0, -np.inf).T
+    moves: Any = problem.gamma * problem.continuations.transpose(1, 0, 2).reshape(-1, problem.states)
+    if moves.size > 10 * np.count_nonzero(moves) + 20_000:
+        from scipy import sparse
+
+        moves = sparse.csr_array(moves)
     while True:
-        yield q
-        q = _backup(problem, problem.gamma, q.max(1))
+        block = [q]
+        for _ in range(_BLOCK):
+            q = (rewards + moves @ q.max(0)).reshape(q.shape)
+            block.append(q)
+        yield np.array(block).mT
 
 
-def _distance(problem: Problem, q: np.ndarray, other: np.ndarray) -> float:
-    return float(np.abs(q[problem.choices] - other[problem.choices]).max())
+def _distance(problem: Problem, q: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.abs(q[..., problem.choices] - other[..., problem.choices]).max(-1)

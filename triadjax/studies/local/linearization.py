@@ -13,7 +13,7 @@ from triadjax.algorithms.base import Tree, static
 
 Product = Callable[[jax.Array], jax.Array]
 
-LARGEST_BATCH_MATRIX = 512
+_LARGEST_BATCH_MATRIX = 512
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -38,6 +38,13 @@ class Projection(NamedTuple):
     leak: Any  # how far the product with the last row leaves the subspace
 
 
+class Measurements(NamedTuple):
+    max_value: Any
+    kernel: Any  # [i, j] is ∇q_i · ∇q_j
+    next_kernel: Any  # ∇target_i · ∇q_j, for the "batch" method
+    projections: dict[bool, Projection]  # for the other methods, with and without curvature
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Linearization:
@@ -58,29 +65,27 @@ class Linearization:
     def method(self, curvature: bool) -> str:
         if self.size <= 2 * self.iterations:
             return "dense"
-        return "batch" if not curvature and len(self.steps.reward) <= LARGEST_BATCH_MATRIX else "arnoldi"
+        return "batch" if not curvature and len(self.steps.reward) <= _LARGEST_BATCH_MATRIX else "arnoldi"
 
     @jax.jit
-    def measure(self) -> dict[str, Any]:
-        """The largest value, the tangent kernels, and the projections that are needed, with and without curvature."""
+    def measure(self) -> Measurements:
         steps, zero = self.steps, self._zero()
-        forward = jax.linearize(lambda shift: (self._values(shift), self._targets(shift)), zero)[1]
+        forward, onward = (jax.linearize(function, zero)[1] for function in (self._values, self._targets))
 
-        def columns(pair: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
-            return forward(jax.grad(lambda shift: self._outputs(self.params, shift, pair[0])[pair[1]])(zero))
+        def columns(pair: tuple[Any, Any]) -> tuple[jax.Array, Any]:
+            gradient = jax.grad(lambda shift: self._outputs(self.params, shift, pair[0])[pair[1]])(zero)
+            return forward(gradient), onward(gradient) if self.method(False) == "batch" else None
 
         together = max(1, _ENTRIES_AT_ONCE // (self.size + steps.state.size + 256 * len(steps.reward)))
         kernel, next_kernel = lax.map(columns, (steps.state, steps.action), batch_size=together)
-        next_values = jnp.where(steps.discount[:, None] > 0, self._table(self.params, zero, steps.next_state), 0)
-        kinds = [kind for kind in {False, self.curvature} if self.method(kind) != "batch"]
-        return {
-            "max_value": jnp.maximum(
-                jnp.abs(self._values(zero)).max(), jnp.abs(jnp.where(steps.next_available, next_values, 0)).max()
-            ),
-            "kernel": kernel,  # [i, j] is ∇q_i · ∇q_j
-            "next_kernel": next_kernel.T,  # ∇target_i · ∇q_j
-            "projections": {kind: self._project(kind) for kind in kinds},
-        }
+        read = steps.next_available & (steps.discount[:, None] > 0)
+        next_values = jnp.where(read, self._table(self.params, zero, steps.next_state), 0)
+        return Measurements(
+            max_value=jnp.maximum(jnp.abs(self._values(zero)).max(), jnp.abs(next_values).max()),
+            kernel=kernel,
+            next_kernel=None if next_kernel is None else next_kernel.T,
+            projections={kind: self._project(kind) for kind in {False, self.curvature} if self.method(kind) != "batch"},
+        )
 
     @jax.jit
     def shares(self, basis: jax.Array, coordinates: jax.Array) -> jax.Array:
@@ -94,7 +99,7 @@ class Linearization:
 
             return jax.jvp(terms, (zero,), (direction,))[1]
 
-        return jax.vmap(along)(coordinates.astype(basis.dtype) @ basis).sum(0)
+        return jax.vmap(along)(coordinates @ basis).sum(0)
 
     def _project(self, curvature: bool) -> Projection:
         zero = self._zero()
