@@ -1,6 +1,7 @@
 """What a sampled run keeps of its experience, and how it learns from that after each step."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -147,25 +148,29 @@ class Rollouts(Buffer):
         return self.slots(self.rule.rollout)
 
     def learn(self, weights: Weights, memory: Any, step: Step, time: Any) -> tuple[Weights, Any]:
-        memory = pair, arrival, reward = self.store(memory, step, time)
-        features, gamma, count, passes = self.inputs["features"], self.inputs["gamma"], len(pair), self.rule.passes
+        memory, count, passes = self.store(memory, step, time), self.rule.rollout, self.rule.passes
 
-        def one_pass(number: Any, current: Weights) -> Weights:
-            (state, action), ended = self.unpair(pair), arrival < 0
-            t = Trajectory(
-                w=weights["w"],
-                features=_rows(features, state),
-                available=_rows(self.world.available, state),
-                action=self.one_hot(action, self.actions),
-                reward=reward,
-                next_features=_rows(features, jnp.maximum(arrival, 0)),
-                discount=jnp.where(ended, 0, gamma),
-                episode=(jnp.tri(count, k=-1, dtype=bool) & ended).sum(1),
-                gamma=gamma,
-            )
-            return self.advance(current, t, time // count * passes + number)
+        def train(zero: Any, weights: Weights) -> Weights:
+            # Whatever did not depend on this loop would be hoisted out of it, and so computed at every step.
+            t = self.trajectory(weights["w"], *(column + zero.astype(column.dtype) for column in memory))
+            return repeat(passes, lambda number, now: self.advance(now, t, time // count * passes + number), weights)
 
-        return repeat(jnp.where((time + 1) % count == 0, passes, 0), one_pass, weights), memory
+        return repeat(jnp.where((time + 1) % count == 0, 1, 0), train, weights), memory
+
+    def trajectory(self, w: jax.Array, pair: jax.Array, arrival: jax.Array, reward: jax.Array) -> Trajectory:
+        features, gamma = self.inputs["features"], self.inputs["gamma"]
+        (state, action), ended = self.unpair(pair), arrival < 0
+        return Trajectory(
+            w=w,
+            features=_rows(features, state),
+            available=_rows(self.world.available, state),
+            action=self.one_hot(action, self.actions),
+            reward=reward,
+            next_features=_rows(features, jnp.maximum(arrival, 0)),
+            discount=jnp.where(ended, 0, gamma),
+            episode=(jnp.tri(len(pair), k=-1, dtype=bool) & ended).sum(1),
+            gamma=gamma,
+        )
 
 
 class Totals(Latest):
@@ -202,9 +207,7 @@ class Episode(Totals):
         t = self.means(weights, counts, returns, step.bootstrap * trace[:, None])
         learned = self.advance(weights, t._replace(next_features=pick(t.features, step.next_state)[None]), time)
         memory = counts, returns, self.inputs["gamma"] * trace
-        return jax.tree.map(
-            lambda end, on: jnp.where(step.last > 0, end, on), (learned, self.blank()), (weights, memory)
-        )
+        return jax.tree.map(partial(jnp.where, step.last > 0), (learned, self.blank()), (weights, memory))
 
 
 MEMORIES = {"latest": Latest, "replay": Replay, "rollout": Rollouts, "all": Totals, "episode": Episode}
