@@ -190,6 +190,13 @@ def test_learning_curves_are_the_same_if_the_sweep_averaged_them(study):
     np.testing.assert_allclose([line.get_ydata().mean() for line in chosen], study.best()["area"])
 
 
+def test_learning_curves_of_a_log_without_true_values_choose_by_the_projected_error():
+    log = pd.DataFrame({"state": 1, "reward": np.ones(32), "next_state": 1, "terminated": False})
+    result = tj.sweep(tj.read_log(log, rho=1), alpha=np.linspace(0.1, 0.8, 8), gamma=0.5, mode="logged")
+    (line,) = draw(tj.plots.learning_curves, result).lines
+    assert line.get_ydata()[-1] == pytest.approx(result.summary["final_rmspbe"].min())
+
+
 @pytest.mark.parametrize("name", ["phase_diagram", "trajectories", "sensitivity", "waterfall", "learning_curves"])
 def test_names_stay_text_and_total_divergence_is_drawn(name):
     class Odd(tj.algorithms.TD):

@@ -56,6 +56,20 @@ def test_rerun_equals_a_direct_sweep_on_new_seeds(study):
     np.testing.assert_allclose(rerun(study, chosen[:1]).weights, direct.weights, rtol=1e-12)
 
 
+def test_an_argument_of_rerun_replaces_a_swept_axis():
+    result = tj.sweep(PROBLEM, "etd", alpha=0.01, gamma=[0.1, 0.5], mode="markov", steps=32, predict=False)
+    assert rerun(result, gamma=0.3).summary[["gamma", "beta"]].to_numpy().tolist() == [[0.3, 0.3]]
+
+
+def test_networks_draw_inits_so_they_can_be_rerun_but_have_no_projected_score():
+    result = tj.sweep(PROBLEM, ["neural_td", "td"], hidden=2, steps=32, predict=False)
+    assert best(result, score="final_rmspbe")["algorithm"].tolist() == ["td"]
+    again = rerun(result, result.summary[:1])
+    assert not np.allclose(again.weights[0], result.weights[0])
+    with pytest.raises(ValueError, match="use score='area'"):
+        best(again, score="final_rmspbe")
+
+
 def test_rerun_needs_fresh_paired_features():
     first, fresh = (np.random.default_rng(seed).uniform(0.5, 1, (8, 2, 1)) for seed in (0, 1))
     arguments = {"gamma": 0.5, "per_seed": "features", "predict": False, **SIZE}
@@ -74,6 +88,8 @@ def test_rerun_needs_fresh_paired_features():
         (lambda study: rerun(study, seeds=[7, 8]), "seed 7 helped to choose"),
         (lambda study: rerun(study, best(study).drop(columns="eta")), "lacks the column 'eta'"),
         (lambda study: rerun(study, algorithm=["td", tj.algorithms.TD(lam=0.5)]), "share a name"),
+        (lambda study: rerun(study, algorithm="gtd2"), "leaves out td"),
+        (lambda study: rerun(study, best(study).iloc[0]), "must be a DataFrame"),
         (lambda study: rerun(tj.sweep(PROBLEM)), "do not depend on the seed"),
     ],
 )

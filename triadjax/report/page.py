@@ -64,7 +64,7 @@ def _content(result: Result) -> dict[str, Any]:
     sample = rows.sample(result, columns + moments, None, _SAMPLE_ROWS)[0]
     # Scores say little about expected runs, which are there to show stability.
     studied = info["mode"] != "expected" and 1 < len(sample) == result.finished
-    score = ("area" if sample["final_rmsve"].notna().any() else "final_rmspbe") if studied else None
+    score = scores.default_score(result) if studied else None
     return {
         "headline": _headline(counts, info),
         "findings": list(_findings(counts)),
@@ -82,7 +82,8 @@ def _total(counts: pd.Series, *names: str) -> pd.Series:
 def _headline(counts: pd.Series, info: dict[str, Any]) -> str:
     observed, total = _total(counts, "observed"), counts.sum()
     predicted = _total(counts, "predicted", "observed") if info["predict"] else {}
-    unseen, steps = predicted.get(("diverges", "undecided"), 0), f"{info['steps']:,} step{'s' * (info['steps'] > 1)}"
+    unseen = predicted.get(("diverges", "undecided"), 0)
+    steps = f"{info['steps']:,} step{'s' * (info['steps'] > 1)}"
     noun = "finished " * bool(total < info["configurations"]) + "configuration"
     if unseen and "diverges" not in observed:
         subject = f"The one {noun} is" if total == 1 else f"{unseen:,} of {total:,} {noun}s are"

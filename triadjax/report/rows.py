@@ -28,6 +28,10 @@ def axes_of(source: Source) -> list[str]:
     return columns[columns.index("algorithm") : columns.index("init") + 1]
 
 
+def hyperparameters(axes: Iterable[str]) -> list[str]:
+    return [name for name in axes if name not in ("algorithm", "features", "init")]
+
+
 def require(source: Source, *names: str) -> list[str]:
     columns = columns_of(source)
     if not columns:
@@ -45,9 +49,8 @@ def matches(table: pd.DataFrame, where: Where) -> np.ndarray:
         column, values = table[name], np.atleast_1d(wanted)
         if column.dtype.kind == "f":  # 0.3 should find 0.1 + 0.2
             numbers = checks.numbers(f"where[{name!r}]", values)
-            keep &= (
-                np.isclose(column.to_numpy()[:, None], numbers, rtol=1e-12, atol=0).any(1) | column.isna().to_numpy()
-            )
+            close = np.isclose(column.to_numpy()[:, None], numbers, rtol=1e-12, atol=0)
+            keep &= close.any(1) | column.isna().to_numpy()
         else:
             keep &= column.isin(values).to_numpy()
     return keep

@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from triadjax.engine.result import Result
+from triadjax.engine.scores import follows_gamma
 from triadjax.report import rows
 from triadjax.report.plots import style
 
@@ -61,7 +62,7 @@ def draw(
         ax.set(ylim=(-0.05, 1), yticks=[0])
     steps, axes = np.array(result.info["recorded"]), result.info["axes"]
     # A value that follows from the others, like a default beta from gamma, tells no two lines apart.
-    names = [name for name in rows.varying(table, axes) if name != "beta" or not table[name].equals(table["gamma"])]
+    names = [name for name in rows.varying(table, axes) if name != "beta" or not follows_gamma(table)]
     handles: list[Artist] = []
     for number, (line, row) in enumerate(zip(lines, table[names or ["algorithm"]].to_dict("records"), strict=True)):
         look, finite = style.line_style(number), np.isfinite(line)

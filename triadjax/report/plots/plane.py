@@ -23,11 +23,10 @@ class Side:
     """The cells along one side of the plane, and where each row falls."""
 
     def __init__(self, column: pd.Series) -> None:
-        self.named = column.dtype.kind not in "fiu"
         self.cell, self.values = pd.factorize(column, sort=True)
         self.count = len(self.values)
         # Names, and a few numbers that need not be evenly spaced, get equal cells with a label each.
-        self.labelled = self.named or self.count <= 6
+        self.labelled = column.dtype.kind not in "fiu" or self.count <= 6
         self.logarithmic = column.dtype.kind == "f" and not self.labelled and style.is_logarithmic(self.values)
         centres = np.arange(self.count) if self.labelled else np.asarray(self.values, float)
         self.position = centres[self.cell]
@@ -75,7 +74,7 @@ class Plane:
         rows.require(source, *pool)
         survey = rows.sample(source, [*axes, *named], where, _SURVEY_ROWS)[0]
         free = [name for name in axes if name not in (*named, *where)]
-        numbers = [name for name in free if name not in ("algorithm", "features", "init")]
+        numbers = rows.hyperparameters(free)
 
         # Algorithms differ in their hyperparameters, so choose one first, unless they are needed as a side.
         own = survey[survey["algorithm"] == survey["algorithm"].iloc[0]]

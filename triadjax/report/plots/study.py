@@ -42,22 +42,18 @@ def sensitivity(
         raise ValueError(f"x is {x!r}, but must be a hyperparameter of these algorithms, such as 'alpha'")
     tuned = [name for name in result.info["axes"] if table.groupby([x, *by], dropna=False)[name].nunique().max() > 1]
     table = scores.winners(table, [*by, x], score)
-    groups = table.groupby(by, dropna=False)
-    if len(groups) > style.MOST_LINES:
-        raise ValueError(f"by={by} makes {len(groups):,} lines; choose at most {style.MOST_LINES} with where=")
+    groups = _groups(table, by, "lines")
     ax = style.prepare(ax, x, score)
     if style.is_logarithmic(table[x]):
         style.log_scale(ax, "x")
     top = _fit(ax, table, score, ceiling)
     handles: list[Artist] = []
-    for number, (values, group) in enumerate(groups):
+    for number, (label, group) in enumerate(groups):
         look, (place, mean, stderr) = style.line_style(number), group[[x, score, f"{score}_stderr"]].to_numpy().T
-        label = rows.describe(dict(zip(by, values, strict=True)))
-        handles += ax.plot(place, np.where(mean <= top, mean, np.nan), marker=".", label=label, **look)
-        _band(ax, place, np.where(mean <= top, mean, np.nan), stderr, look["color"])
-        _mark_above(
-            ax, place, mean, top, look["color"], shift=(number - (len(groups) - 1) / 2) * min(3, 12 / len(groups))
-        )
+        shown, shift = np.where(mean <= top, mean, np.nan), (number - (len(groups) - 1) / 2) * min(3, 12 / len(groups))
+        handles += ax.plot(place, shown, marker=".", label=label, **look)
+        _band(ax, place, shown, stderr, look["color"])
+        _mark_above(ax, place, mean, top, look["color"], shift)
     style.legend(ax, handles + _top_keys(table[score], top))
     style.caption(ax, note, f"best over {', '.join(tuned)}" * bool(tuned), _band_note(result))
     return ax
@@ -78,20 +74,17 @@ def waterfall(
     """
     by = [by] if isinstance(by, str) else list(by)
     table, note = _scores(result, score, by, where)
-    groups = table.groupby(by, dropna=False)
-    if len(groups) > style.MOST_LINES:
-        raise ValueError(f"by={by} makes {len(groups):,} columns; choose at most {style.MOST_LINES} with where=")
+    groups = _groups(table, by, "columns")
     ax = style.prepare(ax, "", score)
-    top, random, labels, shares = _fit(ax, table, score, ceiling), np.random.default_rng(0), [], []
-    for number, (values, group) in enumerate(groups):
+    top, random = _fit(ax, table, score, ceiling), np.random.default_rng(0)
+    for number, (_, group) in enumerate(groups):
         color, mean = style.line_style(number)["color"], group[score].to_numpy()
         place = number + random.uniform(-0.3, 0.3, len(group))
         ax.plot(place[mean <= top], mean[mean <= top], "o", color=color, markersize=4, alpha=0.7, markeredgewidth=0)
         _mark_above(ax, place, mean, top, color)
-        labels.append(style.plain(rows.describe(dict(zip(by, values, strict=True))), 20, 2))
-        shares.append(f"{100 * (mean > top).mean():.2g}%".replace("1e+02", "100"))
-    for number, share in enumerate(shares):
+        share = f"{100 * (mean > top).mean():.2g}%".replace("1e+02", "100")
         ax.annotate(share, (number, 1), (0, 6), ax.get_xaxis_transform(), "offset points", ha="center", size="x-small")
+    labels = [style.plain(label, 20, 2) for label, _ in groups]
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len(labels) > 4 else {}
     ax.set_xticks(range(len(labels)), labels, **slant)
     ax.set_xlim(-0.6, len(labels) - 0.4)
@@ -114,8 +107,9 @@ def learning_curves(
     if configurations is None:
         configurations = result.read("summary", ["configuration"])
         if len(configurations) > max(_FEW_SETTINGS, result.info["values"]["algorithm"]["count"]):
-            table, note = _scores(result, "area", [], None)
-            configurations, note = scores.winners(table, ["algorithm"], "area"), f"{note}; lowest area".lstrip("; ")
+            score = scores.default_score(result)
+            table, note = _scores(result, score, [], None)
+            configurations, note = scores.winners(table, ["algorithm"], score), f"{note}; lowest {score}".lstrip("; ")
     table, steps = curves.settings(result, configurations), np.array(result.info["recorded"])
     ax, means = style.prepare(ax, "step", curve), []
     for number, (values, given) in enumerate(curves.read(result, table, curve)):
@@ -132,13 +126,20 @@ def _scores(result: Result, score: str, drawn: list[str], where: rows.Where | No
     if not isinstance(result, Result):
         raise ValueError(f"scores need the result of tj.sweep itself, got a {type(result).__name__}")
     where = dict(where or {})
-    scores.check(result, [*drawn, *where], score)
     rows.require(result)
-    table = scores.scores(result)
+    table = scores.scored(result, [*drawn, *where], score)
     table = rows.sample(table, list(table), where, len(table))[0]
     tasks = [name for name in scores.TASK if name in table and name not in (*drawn, *where)]
     held = {name: table[name].iloc[0] for name in rows.varying(table, tasks)}
     return table[rows.matches(table, held)], rows.describe(where | held)
+
+
+def _groups(table: pd.DataFrame, by: list[str], drawn_as: str) -> list[tuple[str, pd.DataFrame]]:
+    """Each group's name and rows."""
+    groups = table.groupby(by, dropna=False)
+    if len(groups) > style.MOST_LINES:
+        raise ValueError(f"by={by} makes {len(groups):,} {drawn_as}; choose at most {style.MOST_LINES} with where=")
+    return [(rows.describe(dict(zip(by, values, strict=True))), group) for values, group in groups]
 
 
 def _fit(ax: Axes, table: pd.DataFrame, score: str, ceiling: float | None) -> float:
@@ -177,7 +178,5 @@ def _mark_above(ax: Axes, x: np.ndarray, values: np.ndarray, top: float, color: 
 
 def _top_keys(values: pd.Series, top: float) -> list[Artist]:
     above = bool(((values > top) & np.isfinite(values)).any())
-    return [
-        *[style.top_key("above the scale", filled=False)] * above,
-        *[style.top_key()] * bool(np.isinf(values).any()),
-    ]
+    keys: list[Artist] = [style.top_key("above the scale", filled=False)] if above else []
+    return [*keys, style.top_key()] if np.isinf(values).any() else keys
