@@ -212,6 +212,14 @@ def test_an_unstable_piece_that_the_run_leaves_is_not_divergence():
     assert result.weights[0, 0] == pytest.approx(-1)
 
 
+def test_a_run_is_followed_through_many_regions_to_the_one_that_it_settles_in():
+    problem = tj.problems.random_mdp(37, 2, 7, branching=4)
+    result = tj.sweep(problem, "q_learning", alpha=0.1, init=tj.problems.random_inits(4, 14), steps=20_000)
+    assert set(result.summary.predicted) == {"converges"}
+    policies = (problem.features @ result.weights.reshape(4, 2, 7).mT).argmax(2)
+    assert_allclose(result.summary.predicted_rate, tj.greedy_spectra(problem, policies=policies, alpha=0.1).rate)
+
+
 def test_a_table_contracts_for_every_init():
     row = tj.sweep(tj.problems.gridworld(3), "q_learning", alpha=10.0).summary.iloc[0]
     assert (row.predicted, row.stable, row.agreement, row.soft_diverged) == ("converges", True, "agree", 0)

@@ -58,3 +58,13 @@ def test_undiscounted_loops_are_refused(loop_reward, message):
 def test_bad_arguments_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         tj.q_iteration(tj.problems.two_state_cycle(), **bad)
+
+
+def test_a_large_sparse_problem_follows_the_plain_backups():
+    problem = tj.problems.random_mdp(120, 3, 1, branching=2, gamma=0.9)
+    solution, q = tj.q_iteration(problem), np.zeros((120, 3))
+    for iterate in solution.iterates:
+        assert_allclose(iterate, q, atol=1e-12)
+        q = problem.mean_rewards + 0.9 * problem.transitions @ q.max(1)
+    assert_array_equal(solution.iterates[-1], solution.q)
+    assert solution.error <= solution.error_bound < 1e-8

@@ -85,7 +85,7 @@ class Regions:
             left=np.linalg.inv(np.where(trusted[:, None, None], right, np.eye(size))).astype(complex),
             right=right.astype(complex),
             gaps=gaps,
-            moot=~gaps.any(2),
+            moot=np.count_nonzero(gaps, 2) == 0,
             slopes=slopes.real.copy(),
             swings=np.abs(slopes),
         )

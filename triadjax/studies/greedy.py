@@ -31,9 +31,7 @@ def greedy_spectra(
     with tiles.exact():
         grid = make_grid(problem, algorithm, settings)
         if grid.size > 1:
-            raise ValueError(
-                f"greedy_spectra takes one value for each setting, but these make {grid.size} combinations"
-            )
+            raise ValueError(f"greedy_spectra takes one value for each setting, but got {grid.size} combinations")
         block, policies = grid.blocks[0], _policies(problem, policies)
         batch = grid.batch(block, 0, 1, "expected").take(np.zeros(len(policies), int))
         if not (block.structure.parametric and (pieces := Pieces.of(batch)).facts(batch).piecewise):
@@ -50,7 +48,11 @@ def _policies(problem: Problem, given: Any) -> np.ndarray:
     offered = [
         [0] if ends else np.flatnonzero(row) for row, ends in zip(problem.choices, problem.terminal, strict=True)
     ]
-    count = math.prod(map(len, offered)) if given is None else len(given := np.atleast_2d(given))
+    count = (
+        math.prod(map(len, offered))
+        if given is None
+        else len(given := np.atleast_2d(checks.numbers("policies", given)))
+    )
     if count > MAX_POLICIES:
         raise ValueError(f"there are more than {MAX_POLICIES:,} policies to analyse; choose some with policies=")
     if given is None:

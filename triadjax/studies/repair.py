@@ -216,11 +216,8 @@ def _approach(landscape: Landscape, space: Any, starts: jax.Array, gammas: jax.A
         along = away - jnp.vdot(away, outward) * outward
         direction = jnp.where(stable, away, outward + 0.5 * along * jnp.isfinite(least))
         better = stable & (distance < least)
-        return (
-            point - length(time) * direction,
-            jnp.where(better, distance, least),
-            jnp.where(better, point, best),
-        ), None
+        least, best = jnp.where(better, distance, least), jnp.where(better, point, best)
+        return (point - length(time) * direction, least, best), None
 
     def search(start: jax.Array) -> Any:
         _, least, best = lax.scan(step, (start, jnp.inf, start), jnp.arange(_STEPS))[0]
