@@ -30,12 +30,17 @@ class Batch:
 
     def where(self, **values: Any) -> "Batch":
         """With these axes replaced, each by one value or by one for each configuration."""
-        tables = {name: np.unique(np.broadcast_to(new, len(self)), return_inverse=True) for name, new in values.items()}
-        return replace(self, axes=self.axes | {name: Axis(*table) for name, table in tables.items()})
+        return replace(self, axes=self.axes | {name: Axis.of(new, len(self)) for name, new in values.items()})
+
+    def kinds(self, *ignoring: str) -> tuple[np.ndarray, np.ndarray]:
+        """A row of each kind when these axes are ignored, and the kind of each configuration."""
+        return combinations(
+            [axis.index for name, axis in self.axes.items() if name not in ignoring and len(axis.values) > 1], len(self)
+        )
 
     def distinct(self, *ignoring: str) -> tuple["Batch", np.ndarray]:
-        """One configuration of each kind when these axes are ignored, and the kind of each configuration."""
-        rows, kind = combinations([axis.index for name, axis in self.axes.items() if name not in ignoring], len(self))
+        """As `kinds`, with those rows as a batch."""
+        rows, kind = self.kinds(*ignoring)
         return self.take(rows), kind
 
     def column(self, name: str) -> np.ndarray:

@@ -1,17 +1,19 @@
 """The expected update: an algorithm's own `update`, averaged over every possible step."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 from typing import Any
 
 import jax
-import jax.flatten_util
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from triadjax.algorithms.base import Transition, Tree, Weights, static
-from triadjax.dynamics.model import Edges, edges_of, pick
+from triadjax.algorithms.base import Tree, Weights, static
+from triadjax.dynamics.broadcast import over
+from triadjax.dynamics.model import Edges, edges_of
 from triadjax.dynamics.outcomes import MeanOutcomes, mean_outcomes
+from triadjax.dynamics.products import Products, dense
 from triadjax.dynamics.structure import Structure
 from triadjax.problems import Problem
 
@@ -19,14 +21,18 @@ Inputs = dict[str, Any]
 
 PROBE = 2.0**200  # so large that an affine map's offset vanishes beside it
 _UNVISITED = 1e-60  # traces can flow through a state that is never updated
-LARGEST_DENSE_SOLVE = 512  # trace entries over all states; beyond it the solve has no reverse-mode gradient
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**23
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Expectation:
-    """Means over steps, for one configuration `inputs` (features, gamma and hyperparameters). Traceable."""
+    """Means over steps. It computes with NumPy, or with JAX if it is given JAX's arrays, as to differentiate it.
+
+    `inputs` (features, gamma and hyperparameters) have a leading axis of configurations. Other arrays have three:
+    (configurations, probes, steps), where a probe is a value of the weights or traces. Traces are flat vectors, and
+    are given with a row for each state instead of each step. Any of these axes may have length 1.
+    """
 
     edges: Edges
     state_weights: Any
@@ -44,101 +50,117 @@ class Expectation:
         return Expectation(edges, state_weights, structure, mean_outcomes(problem, structure))
 
     @property
-    def occupancy(self) -> jax.Array:
-        return jnp.maximum(self.state_weights, _UNVISITED if self.structure.traced else 0)
+    def occupancy(self) -> Any:
+        return self.state_weights.clip(_UNVISITED) if self.structure.traced else self.state_weights
 
     @property
-    def probabilities(self) -> jax.Array:
+    def probabilities(self) -> Any:
         """The share of all updates that each step makes."""
         return self.occupancy[self.edges.state] * self.edges.probability
 
-    def shortened(self, inputs: Inputs) -> tuple["Expectation", Inputs]:
-        """An expectation over fewer steps, with its inputs, that gives the same mean increments."""
-        if self.outcomes is None:
-            return self, inputs
-        features = jnp.concatenate([inputs["features"], self.outcomes.mixture @ inputs["features"]])
-        return Expectation(self.outcomes.edges, self.state_weights, self.structure), inputs | {"features": features}
+    def steps(self, inputs: Inputs) -> tuple[Inputs, Edges]:
+        """The numbers among `inputs`, and every step with features in place of its states."""
+        numbers = {name: inputs[name][:, None, None] for name in ("gamma", *self.structure.free)}
+        features = namespace(self.edges, inputs["features"]).asarray(inputs["features"])
+        rows = jax.tree.map(lambda column: column[None, None], self.edges)
+        return numbers, rows.with_features(lambda state: features[:, state[0]])
 
-    def each(self, inputs: Inputs, weights: Weights, traces: Tree) -> tuple[Tree, Tree]:
-        """The increments and the next traces of every step, given the traces in each state."""
-        algorithm = self.structure.at(inputs)
+    def increments(self, inputs: Inputs, weights: Weights, traces: Any) -> Tree:
+        return over(_increments, self.structure, *self.steps(inputs), weights, self._at_steps(traces))
 
-        def learn(edge: Edges) -> tuple[Tree, Tree]:
-            t: Transition = edge.transition(inputs["features"], inputs["gamma"])
-            if traces is None:
-                return algorithm.learn(weights, algorithm.init_traces(weights["w"]), t)
-            return algorithm.learn(weights, jax.tree.map(lambda table: pick(table, edge.state), traces), t)
+    def carried(self, inputs: Inputs, traces: Any) -> Any:
+        """The traces that each step passes on."""
+        weights = self.structure.unflatten(np.zeros((1, 1, 1, self.structure.size)))
+        return dense(over(_carried, self.structure, *self.steps(inputs), weights, self._at_steps(traces)))
 
-        return jax.vmap(learn)(self.edges)
+    def changes(self, inputs: Inputs, weights: Weights, increments: Tree) -> dict[str, Any]:
+        """The flat change that `apply` makes of increments: in an ordinary `step`, and in the `last` of a cycle."""
+        numbers = {name: inputs[name][:, None, None] for name in self.structure.free}
+        return jax.tree.map(dense, over(_changes, self.structure, numbers, weights, jax.tree.map(dense, increments)))
 
-    def mean(self, per_step: Tree) -> Tree:
-        return jax.tree.map(lambda leaf: jnp.tensordot(self.probabilities.astype(leaf.dtype), leaf, 1), per_step)
+    def mean(self, per_step: Tree, absolute: bool = False) -> Tree:
+        """The mean over steps or, if `absolute`, that of the absolute terms which set its rounding error."""
 
-    def mean_traces(self, inputs: Inputs) -> Tree:
-        """The long-run mean of the traces in each state: the fixed point of their affine flow between states."""
-        if not self.structure.traced:
-            return None
-        weights = jax.tree.map(jnp.zeros_like, self.structure.blank_weights())
-        blank, unravel = jax.flatten_util.ravel_pytree(self.structure.template.init_traces(weights["w"]))
-        occupancy = self.occupancy[:, None]
+        def average(leaf: Any) -> Any:
+            chance = self.probabilities.reshape(1, 1, -1, *[1] * (len(leaf.shape) - 3))
+            if isinstance(leaf, jax.Array):
+                return (chance.astype(leaf.dtype) * (jnp.abs(leaf) if absolute else leaf)).sum(2, keepdims=True)
+            terms = Products.of(leaf).bound() if absolute else Products.of(leaf)
+            return terms.times(chance).sum((2,))[:, :, None]
 
-        def flow(mass: jax.Array) -> jax.Array:
-            carried = self.each(inputs, weights, jax.vmap(unravel)(mass / occupancy))[1]
-            rows = jax.vmap(lambda traces: jax.flatten_util.ravel_pytree(traces)[0])(carried)
-            return jax.ops.segment_sum(self.probabilities[:, None] * rows, self.edges.next_state, len(occupancy))
+        return jax.tree.map(average, per_step)
 
-        return jax.vmap(unravel)(_fixed_point(flow, jnp.zeros((len(occupancy), len(blank)))) / occupancy)
+    def probed(self, inputs: Inputs, traces: Any) -> tuple[Tree, Tree]:
+        """The mean increments at `probes`, and their absolute terms."""
 
-    def columns(self, function: Callable[[Weights], Tree]) -> Tree:
-        """An affine `function` of the weights as [matrix | offset], along a new last axis of each result.
+        def means(part: Expectation, inputs: Inputs) -> tuple[Tree, Tree]:
+            increments = part.increments(inputs, probes(self.structure), traces)
+            return part.mean(increments), part.mean(increments, absolute=True)
 
-        It is evaluated rather than differentiated, so a `stop_gradient` inside a rule hides nothing.
-        """
-        size = self.structure.size
-        probes = PROBE * jnp.eye(size + 1, size)
+        return reduce(lambda a, b: jax.tree.map(lambda x, y: x + y, a, b), (means(*p) for p in self._parts(inputs)))
 
-        def evaluate(probe: jax.Array) -> Tree:
-            return function(self.structure.unflatten(probe))
+    def maps(self, inputs: Inputs, traces: Any) -> dict[str, Any]:
+        """The expected `changes` as [matrix | offset], and the `magnitude` that sets their rounding error."""
+        structure, (mean, terms) = self.structure, self.probed(inputs, traces)
+        maps = self.changes(inputs, probes(structure), mean)
+        if structure.plain:
+            magnitude = self.changes(inputs, probes(structure), terms)["step"]
+        else:  # `apply` may lose digits of its own, as a pseudo-inverse does
+            sized = [1e3 * abs(change) for change in maps.values()]
+            sized += [] if structure.template.averages else jax.tree.leaves(terms)
+            magnitude = sum(leaf.reshape(*leaf.shape[:3], -1).max(3, keepdims=True) for leaf in sized)
+            magnitude = magnitude * np.ones(structure.size)
+        return {name: columns(values)[:, 0] for name, values in (maps | {"magnitude": magnitude}).items()}
 
-        together = _ENTRIES_AT_ONCE // (len(self.edges.state) * size)
-        values = jax.vmap(evaluate)(probes) if together > size else lax.map(evaluate, probes, batch_size=together or 1)
-        return jax.tree.map(
-            lambda leaf: jnp.moveaxis(jnp.concatenate([(leaf[:-1] - leaf[-1]) / PROBE, leaf[-1:]]), 0, -1), values
-        )
+    def _at_steps(self, traces: Any) -> Any:
+        return traces if traces is None or traces.shape[2] == 1 else traces[:, :, self.edges.state]
 
-    def times(self, inputs: Inputs) -> dict[str, Any]:
-        """A time for each kind of step: the ordinary one, and the last of a cycle."""
-        last = {"last": jnp.asarray(self.structure.cycle(inputs), int) - 1} if self.structure.cyclic else {}
-        return {"step": 0} | last
-
-    def __call__(self, inputs: Inputs) -> dict[str, jax.Array]:
-        """The expected change as [matrix | offset], and the sums of absolute terms that set its rounding error."""
-        structure, algorithm, traces = self.structure, self.structure.at(inputs), self.mean_traces(inputs)
-        times, (short, inputs) = self.times(inputs), self.shortened(inputs)
-
-        def change(weights: Weights) -> dict[str, jax.Array]:
-            increments = short.each(inputs, weights, traces)[0]
-            mean, terms = short.mean(increments), short.mean(jax.tree.map(jnp.abs, increments))
-            maps = {name: structure.flatten(algorithm.apply(weights, mean, time)) for name, time in times.items()}
-            if structure.plain:
-                return maps | {"magnitude": structure.flatten(terms)}
-            # `apply` may lose digits of its own, as a pseudo-inverse does.
-            sizes = [1e3 * jnp.abs(leaf).max() for leaf in maps.values()]
-            sizes += [] if algorithm.averages else [leaf.max() for leaf in jax.tree.leaves(terms)]
-            return maps | {"magnitude": jnp.full(structure.size, sum(sizes))}
-
-        return short.columns(change)
+    def _parts(self, inputs: Inputs) -> Iterator[tuple["Expectation", Inputs]]:
+        """As few steps as give the same mean increments, in slices that fit in memory, with their inputs."""
+        edges, features = self.edges, inputs["features"]
+        if self.outcomes is not None:
+            edges, mixed = self.outcomes.edges, self.outcomes.mixture @ features
+            inputs = inputs | {"features": np.concatenate([features, mixed], 1)}
+        length = max(1, _ENTRIES_AT_ONCE // self.structure.size**2)
+        for first in range(0, len(edges.state), length):
+            part = jax.tree.map(lambda column, rows=slice(first, first + length): column[rows], edges)
+            yield replace(self, edges=part, outcomes=None), inputs
 
 
-def _fixed_point(affine: Callable[[jax.Array], jax.Array], zero: jax.Array) -> jax.Array:
-    offset, linear = jax.linearize(affine, zero)
-    if zero.size <= LARGEST_DENSE_SOLVE:
-        identity = jnp.eye(zero.size)
-        matrix = jax.vmap(lambda unit: linear(unit.reshape(zero.shape)).ravel(), out_axes=1)(identity)
-        return jnp.linalg.solve(identity - matrix, offset.ravel()).reshape(zero.shape)
+@lru_cache(maxsize=16)
+def probes(structure: Structure) -> Weights:
+    """Weights along each axis in turn, and then zero: an affine map's values there give its `columns`.
 
-    def unsettled(carry: tuple[jax.Array, jax.Array]) -> jax.Array:
-        total, term = carry
-        return (jnp.abs(term).max(1) > 1e-18 * jnp.abs(total).max(1)).any()
+    A rule is evaluated rather than differentiated, so a `stop_gradient` inside it hides nothing.
+    """
+    return structure.unflatten(PROBE * np.eye(structure.size + 1, structure.size)[None, :, None])
 
-    return lax.while_loop(unsettled, lambda carry: (carry[0] + carry[1], linear(carry[1])), (zero, offset))[0]
+
+def columns(values: Any) -> Any:
+    """An affine map as [matrix | offset] along the last axis, from its values along the axis of probes."""
+    xp = namespace(values)
+    return xp.moveaxis(xp.concatenate([(values[:, :-1] - values[:, -1:]) / PROBE, values[:, -1:]], 1), 1, -1)
+
+
+def namespace(*trees: Any) -> Any:
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def _learn(structure: Structure, numbers: Inputs, step: Edges, weights: Weights, traces: Any) -> tuple[Tree, Tree]:
+    algorithm = structure.at(numbers)
+    traces = algorithm.init_traces(weights["w"]) if traces is None else structure.unflatten_traces(traces)
+    return algorithm.learn(weights, traces, step.seen(numbers["gamma"]))
+
+
+def _increments(*arguments: Any) -> Tree:
+    return _learn(*arguments)[0]
+
+
+def _carried(*arguments: Any) -> jax.Array:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(_learn(*arguments)[1])])
+
+
+def _changes(structure: Structure, numbers: Inputs, weights: Weights, increments: Tree) -> dict[str, jax.Array]:
+    times = {"step": 0} | ({"last": jnp.asarray(structure.cycle(numbers), int) - 1} if structure.cyclic else {})
+    apply = structure.at(numbers).apply
+    return {name: structure.flatten(apply(weights, increments, time)) for name, time in times.items()}

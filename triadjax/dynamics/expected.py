@@ -70,7 +70,7 @@ class Affine(LinearErrors):
 
 
 def _times(change: jax.Array, y: jax.Array) -> jax.Array:
-    return change[:, :-1] @ y + change[:, -1]
+    return change[..., :-1] @ y + change[..., -1]
 
 
 def _power(base: Leap, exponent: Any) -> Leap:
@@ -93,32 +93,32 @@ def _power(base: Leap, exponent: Any) -> Leap:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Averaged(LinearErrors):
-    """Any algorithm, one step at a time: `apply` acts on the mean of `update`."""
+    """Any algorithm, one step at a time: `apply` acts on the mean of `update`.
+
+    Its input `mean` is what that is taken from: the update's [matrix | offset] if it is affine, else the mean traces.
+    """
 
     expectation: Expectation
 
-    def start(self, inputs: Inputs) -> tuple[Weights, Tree]:
-        """The weights, and what the mean is taken from: the update's matrix if it has one, else the mean traces."""
-        expectation, structure = self.expectation, self.expectation.structure
-        weights, traces = structure.at(inputs).init_weights(inputs["init"]), expectation.mean_traces(inputs)
-        if not structure.affine_update:
-            return weights, traces
-        short, tables = expectation.shortened(inputs)
-        columns = short.columns(lambda weights: short.mean(short.each(tables, weights, traces)[0]))
-        return weights, jax.tree.map(lambda leaf: leaf.astype(inputs["init"].dtype), columns)
+    def start(self, inputs: Inputs) -> Weights:
+        return self.expectation.structure.at(inputs).init_weights(inputs["init"])
 
-    def advance(self, inputs: Inputs, state: Any, start: Any, stop: Any) -> Any:
-        expectation, structure, fixed = self.expectation, self.expectation.structure, state[1]
+    def advance(self, inputs: Inputs, state: Weights, start: Any, stop: Any) -> Weights:
+        structure = self.expectation.structure
 
         def step(number: Any, weights: Weights) -> Weights:
-            if structure.affine_update:
-                y = structure.flatten(weights)
-                mean = jax.tree.map(lambda columns: columns[..., :-1] @ y + columns[..., -1], fixed)
-            else:
-                mean = expectation.mean(expectation.each(inputs, weights, fixed)[0])
-            return add(weights, structure.at(inputs).apply(weights, mean, start + number))
+            return add(weights, structure.at(inputs).apply(weights, self._increments(inputs, weights), start + number))
 
-        return repeat(stop - start, step, state[0]), fixed
+        return repeat(stop - start, step, state)
 
-    def weights(self, state: Any) -> jax.Array:
-        return state[0]["w"]
+    def weights(self, state: Weights) -> jax.Array:
+        return state["w"]
+
+    def _increments(self, inputs: Inputs, weights: Weights) -> Tree:
+        expectation = self.expectation
+        if expectation.structure.affine_update:
+            y = expectation.structure.flatten(weights)
+            return jax.tree.map(lambda change: _times(change, y), inputs["mean"])
+        inputs, weights = jax.tree.map(lambda a: a[None], inputs), jax.tree.map(lambda a: a[None, None, None], weights)
+        mean = expectation.mean(expectation.increments(inputs, weights, inputs["mean"]))
+        return jax.tree.map(lambda leaf: leaf[0, 0, 0], mean)

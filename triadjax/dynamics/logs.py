@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from triadjax.algorithms.base import Transition
-from triadjax.dynamics.measures import MEASURES, column_space
+from triadjax.dynamics.measures import MEASURES
 from triadjax.dynamics.model import Edges, edges_at, edges_of, logged_edges
+from triadjax.dynamics.spans import column_space
 from triadjax.dynamics.streams import Replay
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.tiles import Axis, combinations

@@ -6,18 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from triadjax.dynamics.spans import column_space
 from triadjax.dynamics.tiles import Axis, combinations, in_slices
 from triadjax.problems import Problem
 
 MEASURES = ("rmsve", "rmspbe", "rmsbe", "weight_norm")
-RANK_TOLERANCE = 1e-13
-
-
-def column_space(matrices: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span those of each matrix, padded with zero columns. Feature scales do not matter."""
-    norms = np.linalg.norm(matrices, axis=-2, keepdims=True)
-    basis, singular, _ = np.linalg.svd(matrices / np.where(norms > 0, norms, 1), full_matrices=False)
-    return basis * (singular > RANK_TOLERANCE * singular[..., :1])[..., None, :]
 
 
 def scoring_axes(problem: Problem, features: Axis, gamma: Axis) -> dict[str, Axis]:
@@ -31,16 +24,17 @@ def scoring_axes(problem: Problem, features: Axis, gamma: Axis) -> dict[str, Axi
     pairs, pair = combinations([features.index, gamma.index], count)
     discounts, discount = combinations([gamma.index], count)
     phi = features.take(used).expand()
-    basis = in_slices(column_space, root[:, None] * phi)
+    weighted = root[:, None] * phi
+    basis = in_slices(column_space, weighted)
     values = (root * problem.true_values(gamma.take(discounts).expand()))[discount[pairs]]
     owners = basis if len(basis) == 1 else basis[matrix[pairs]]
     inside = (values[:, None] @ owners)[:, 0]
     outside = ((values - (owners @ inside[..., None])[..., 0]) ** 2).sum(-1)
     span = {
-        "coordinates": basis.mT @ (root[:, None] * phi),
+        "coordinates": basis.mT @ weighted,
         "basis": basis.mT,
-        "values": root[:, None] * phi,
-        "next_values": root[:, None] * (problem.target_chain @ phi),
+        "values": weighted,
+        "next_values": root[:, None] * problem.target_chain @ phi,
     }
     rewards = Axis((root * problem.target_rewards)[None], np.zeros(count, int))
     return {"span": Axis(span, matrix), "truth": Axis({"inside": inside, "outside": outside}, pair), "rewards": rewards}

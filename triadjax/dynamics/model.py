@@ -1,12 +1,12 @@
 """A problem as a list of its possible steps."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import lax
 
 from triadjax.algorithms.base import Transition
@@ -37,12 +37,21 @@ class Edges(NamedTuple):
 
     def transition(self, features: jax.Array, gamma: Any) -> Transition:
         """What an algorithm sees of one step."""
-        second = None if self.second_state is None else self.second_weight * gamma * pick(features, self.second_state)
+        return self.with_features(partial(pick, features)).seen(gamma)
+
+    def with_features(self, look_up: Callable[[Any], Any]) -> "Edges":
+        """With each state replaced by its features."""
+        states = {name: getattr(self, name) for name in ("state", "next_state", "second_state")}
+        return self._replace(**jax.tree.map(look_up, states))
+
+    def seen(self, gamma: Any) -> Transition:
+        """`transition`, once the states are features."""
+        second = None if self.second_state is None else self.second_weight * gamma * self.second_state
         return Transition(
-            features=pick(features, self.state),
+            features=self.state,
             reward=self.reward,
             discount=gamma * self.bootstrap,
-            next_features=pick(features, self.next_state),
+            next_features=self.next_state,
             rho=self.rho,
             last=self.last > 0,
             target_probability=self.target_probability,
@@ -103,6 +112,8 @@ def logged_edges(problem: Empirical) -> Edges:
 
 def _pooled(edges: Edges) -> Edges:
     """Sorted by state, with equal steps made one."""
+    import pandas as pd
+
     steps = pd.DataFrame({name: column for name, column in edges._asdict().items() if column is not None})
     keys = [name for name in steps if name != "probability"]
     pooled = steps.groupby(keys, dropna=False, as_index=False)["probability"].sum()

@@ -12,7 +12,7 @@ import numpy as np
 
 from triadjax.algorithms.base import Transition, Tree, Weights
 from triadjax.dynamics.model import Edges, edges_of
-from triadjax.dynamics.programs import LINEAR, degree
+from triadjax.dynamics.programs import LINEAR, degree_of
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.tiles import combinations
 from triadjax.problems import Problem
@@ -36,18 +36,19 @@ def mean_outcomes(problem: Problem, structure: Structure) -> MeanOutcomes | None
 def _affine_in_outcome(structure: Structure) -> bool:
     weights = structure.blank_weights()
 
-    def update(weights: Weights, traces: Tree, values: dict, t: Transition, outcome: tuple) -> Tree:
-        return structure.at(values).update(weights, traces, t._replace(reward=outcome[0], next_features=outcome[1]))[0]
+    def update(weights: Weights, traces: Tree, values: dict, t: Transition, outcome: tuple) -> dict:
+        t = t._replace(reward=outcome[0], next_features=outcome[1])
+        return {"increments": structure.at(values).update(weights, traces, t)[0]}
 
     x: Any = weights["w"]
     arguments = {
         "weights": weights,
-        "traces": jax.eval_shape(structure.template.init_traces, x),
+        "traces": structure.blank_traces(),
         "values": dict.fromkeys(structure.free, 1.0),
         "t": Transition(x, 1.0, 1.0, x),
         "outcome": (1.0, x),
     }
-    return degree(update, arguments, outcome=LINEAR)[1] <= 1
+    return degree_of(update, arguments)("increments", outcome=LINEAR)[1] <= 1
 
 
 @lru_cache(maxsize=8)
@@ -64,7 +65,7 @@ def _merge(problem: Problem) -> MeanOutcomes | None:
         probability=probability,
         reward=np.bincount(group, share * edges.reward),
     )
-    if len((merged := merged.padded()).state) == len(every.state) or len(merged.state) * problem.states > 2**24:
+    if len(merged.state) == len(edges.state) or len(merged.state) * problem.states > 2**24:
         return None
     mixture = np.zeros((len(merged.state), problem.states))
     np.add.at(mixture, (group, edges.next_state), share)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -96,14 +97,24 @@ def loop_dependents(equation: Any, flags: Sequence[bool]) -> list[bool]:
     return [True] * len(carry) if dependents(equation.params["cond_jaxpr"], for_condition + carry)[0] else carry
 
 
-def degree(function: Callable[..., Any], arguments: dict[str, Any], **given: Degree) -> Degree:
-    """The degree of `function(**arguments)` in the arguments marked LINEAR; the unmarked ones are constants.
+def degree_of(function: Callable[..., dict[str, Any]], arguments: dict[str, Any]) -> Callable[..., Degree]:
+    """`degree(result, **given)`: that of a named result, given those of some arguments. The others are constants.
 
     It is read from the program, not probed with numbers, so it errs only towards ANY.
     """
-    program = jax.make_jaxpr(lambda inputs: function(**inputs))(arguments)
-    marks = [given.get(name, CONSTANT) for name in sorted(arguments) for _ in jax.tree.leaves(arguments[name])]
-    return _union(evaluate(program, marks, _degree_rule, _constant_degree))
+    program, results = jax.make_jaxpr(lambda inputs: function(**inputs), return_shape=True)(arguments)
+    inputs, outputs = (
+        [name for name in sorted(tree) for _ in jax.tree.leaves(tree[name])] for tree in (arguments, results)
+    )
+
+    @cache
+    def degrees(**given: Degree) -> list[Degree]:
+        return evaluate(program, [given.get(name, CONSTANT) for name in inputs], _degree_rule, _constant_degree)
+
+    def degree(result: str, **given: Degree) -> Degree:
+        return _union([found for name, found in zip(outputs, degrees(**given), strict=True) if name == result])
+
+    return degree
 
 
 def _constant_degree(value: Any) -> Degree:

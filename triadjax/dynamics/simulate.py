@@ -9,13 +9,13 @@ import numpy as np
 from triadjax.dynamics import tiles
 from triadjax.dynamics.agents import Agent, Mean, source_of
 from triadjax.dynamics.batch import Batch
-from triadjax.dynamics.expectation import Expectation
+from triadjax.dynamics.expectation import Expectation, Inputs, columns
 from triadjax.dynamics.expected import Affine, Averaged
 from triadjax.dynamics.lanes import LONGEST_INLINE_PRODUCT
 from triadjax.dynamics.rollout import Rollout, Sampled, checkpoints
 from triadjax.dynamics.streams import Replay
 from triadjax.dynamics.structure import Structure
-from triadjax.dynamics.systems import Systems
+from triadjax.dynamics.systems import Systems, derive
 from triadjax.dynamics.tiles import Axis, Outputs
 from triadjax.dynamics.world import World
 from triadjax.problems import Problem
@@ -59,9 +59,7 @@ def simulate(
             tiling = {"width": min(8, len(batch)), "share": [name for name in axes if not np.ptp(axes[name].index)]}
         return roll(agent_of(batch, schedule.log), axes, schedule, structure.size, cost, probe=expected, **tiling)
     if batch.mode == "expected":
-        expectation = Expectation.of(batch.problem, batch.state_weights, structure)
-        cost = structure.size * (structure.size if structure.affine_update else 4 * len(expectation.edges.state))
-        return roll(Averaged(expectation), batch.axes | scoring, schedule, structure.size, cost, probe=True)
+        return _average(batch, scoring, schedule)
     source = schedule.log or source_of(batch.problem, batch.mode, structure)
     axes = {"seed": seed} | batch.axes | scoring
     in_traces = [name for name in structure.free if structure.traced and name not in ("alpha", "eta")]
@@ -101,6 +99,21 @@ def step_cost(problem: Problem, structure: Structure, mode: str) -> int:
     """Multiply-adds in one step of a rule that controls or uses a network, roughly."""
     one_row = mode != "expected" and structure.template.core.memory in ("latest", "rollout")
     return 5 * structure.size * (2 if one_row else problem.states)
+
+
+def _average(batch: Batch, scoring: dict[str, Axis], schedule: Schedule) -> Outputs:
+    structure = batch.structure
+
+    def means(expectation: Expectation, inputs: Inputs, traces: Any) -> Any:
+        if not structure.affine_update:
+            return traces
+        return jax.tree.map(lambda leaf: columns(leaf)[:, 0], expectation.probed(inputs, traces)[0])
+
+    kinds, kind = batch.distinct("init", *structure.only_in_apply)
+    axes = {"mean": Axis(derive(kinds, means), kind)} | batch.axes | scoring
+    expectation = Expectation.of(batch.problem, batch.state_weights, structure)
+    cost = structure.size * (structure.size if structure.affine_update else 4 * len(expectation.edges.state))
+    return roll(Averaged(expectation), axes, schedule, structure.size, cost, probe=True)
 
 
 def _follow(systems: Systems, size: int, scoring: dict[str, Axis], schedule: Schedule) -> Outputs:

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from triadjax.algorithms.base import Algorithm, Transition, Tree, Weights
 from triadjax.algorithms.parametric import Parametric
-from triadjax.dynamics.programs import LINEAR, ZERO, Degree, degree
+from triadjax.dynamics.programs import LINEAR, ZERO, degree_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Structure:
     steady: bool = False  # but for that, the step does not depend on time
     proportional: bool = False  # the step is alpha times something
     affine_in_gamma: bool = False
+    only_in_apply: tuple[str, ...] = ()  # the free hyperparameters that `update` does not read
 
     @property
     def parametric(self) -> bool:
@@ -52,27 +53,44 @@ class Structure:
         """All the weights at time 0, in one vector."""
         return self.flatten(self.template.init_weights(w))
 
-    def unflatten(self, vector: jax.Array) -> Weights:
-        blocks, tree = jax.tree.flatten(_ordered(self.blank_weights()))
-        ends = np.cumsum([block.size for block in blocks])
-        leaves = [
-            vector[end - like.size : end].reshape(like.shape).astype(like.dtype)
-            for like, end in zip(blocks, ends, strict=True)
-        ]
-        w, others = jax.tree.unflatten(tree, leaves)
+    def unflatten(self, vector: Any) -> Weights:
+        w, others = _cut(vector, _ordered(self.blank_weights()))
         return {"w": w} | others
 
+    def unflatten_traces(self, vector: Any) -> Tree:
+        return _cut(vector, self.blank_traces())
+
+    @property
+    def trace_sizes(self) -> list[int]:
+        return [leaf.size for leaf in jax.tree.leaves(self.blank_traces())]
+
+    def blank_traces(self) -> Tree:
+        return _blanks(self.template, self.dim)[1]
+
     def blank_weights(self) -> Weights:
-        return _blank_weights(self.template, self.dim)
+        return _blanks(self.template, self.dim)[0]
 
 
 def _ordered(weights: Weights) -> Tree:
     return weights["w"], {key: value for key, value in weights.items() if key != "w"}
 
 
+def _cut(vector: Any, like: Tree) -> Tree:
+    """The last axis of `vector` as a tree of these shapes."""
+    blocks, tree = jax.tree.flatten(like)
+    pieces = [
+        vector[..., end - block.size : end].reshape((*vector.shape[:-1], *block.shape))
+        for block, end in zip(blocks, accumulate(block.size for block in blocks), strict=True)
+    ]
+    types = [vector.dtype if block.dtype == float else block.dtype for block in blocks]
+    return jax.tree.unflatten(tree, [piece.astype(dtype) for piece, dtype in zip(pieces, types, strict=True)])
+
+
 @lru_cache(maxsize=256)
-def _blank_weights(template: Algorithm, dim: int) -> Weights:
-    return jax.eval_shape(template.init_weights, jax.ShapeDtypeStruct((dim,), float))
+def _blanks(template: Algorithm, dim: int) -> tuple[Weights, Tree]:
+    w = jax.ShapeDtypeStruct((dim,), float)
+    traces = None if isinstance(template.core, Parametric) else jax.eval_shape(template.init_traces, w)
+    return jax.eval_shape(template.init_weights, w), traces
 
 
 def inspect(algorithm: Algorithm, free: tuple[str, ...], dim: int, feature_dim: int) -> Structure:
@@ -82,22 +100,21 @@ def inspect(algorithm: Algorithm, free: tuple[str, ...], dim: int, feature_dim: 
 
 @lru_cache(maxsize=256)
 def _inspect(template: Algorithm, free: tuple[str, ...], dim: int, feature_dim: int) -> Structure:
-    weights, x = _blank_weights(template, dim), jax.ShapeDtypeStruct((feature_dim,), float)
+    (weights, traces), x = _blanks(template, dim), jax.ShapeDtypeStruct((feature_dim,), float)
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(weights))
     if isinstance(template.core, Parametric):
         return Structure(template, free, dim, size)
     arguments = {
         "weights": weights,
-        "traces": jax.eval_shape(template.init_traces, weights["w"]),
+        "traces": traces,
         "t": Transition(x, 0.0, None, x, 1.0, False, 1.0, 1.0, x),  # type: ignore[arg-type]
         "gamma": 1.0,
         "time": 0,
-        "alpha": 1.0,
-        "values": dict.fromkeys(free, 1.0),
+        **{f"_{name}": 1.0 for name in free},
     }
 
-    def stages(weights: Weights, traces: Tree, t: Transition, gamma: Any, time: Any, alpha: Any, values: dict) -> dict:
-        algorithm = template.replace(**values | ({"alpha": alpha} if "alpha" in free else {}))
+    def stages(weights: Weights, traces: Tree, t: Transition, gamma: Any, time: Any, **values: Any) -> dict:
+        algorithm = template.replace(**{name: values[f"_{name}"] for name in free})
         increments, traces = algorithm.learn(
             weights, traces, t._replace(discount=gamma, second_sample=gamma * t.second_sample)
         )
@@ -105,12 +122,8 @@ def _inspect(template: Algorithm, free: tuple[str, ...], dim: int, feature_dim: 
         _check_change(template, weights, change)
         return {"update": increments, "traces": traces, "change": change}
 
-    traced_once = jax.jit(stages)
-
-    def power(stage: str, **given: Degree) -> Degree:
-        return degree(lambda **inputs: traced_once(**inputs)[stage], arguments, **given)
-
-    traced = any(leaf.size for leaf in jax.tree.leaves(arguments["traces"])) and power("traces", traces=ZERO) != ZERO
+    power = degree_of(stages, arguments)
+    traced = any(leaf.size for leaf in jax.tree.leaves(traces)) and power("traces", traces=ZERO) != ZERO
     averageable = power("traces", weights=LINEAR)[1] <= 0 and all(
         power(stage, traces=LINEAR)[1] <= 1 for stage in ("traces", "update")
     )
@@ -128,8 +141,11 @@ def _inspect(template: Algorithm, free: tuple[str, ...], dim: int, feature_dim: 
         plain=type(template).apply is Algorithm.apply,
         cyclic=cyclic,
         steady=cyclic or power("change", time=LINEAR)[1] <= 0,
-        proportional=power("change", alpha=LINEAR) == LINEAR and power("traces", alpha=LINEAR)[1] <= 0,
+        proportional=power("change", _alpha=LINEAR) == LINEAR and power("traces", _alpha=LINEAR)[1] <= 0,
         affine_in_gamma=not traced and power("change", gamma=LINEAR)[1] <= 1,
+        only_in_apply=tuple(
+            name for name in free if all(power(stage, **{f"_{name}": LINEAR})[1] <= 0 for stage in ("update", "traces"))
+        ),
     )
 
 

@@ -1,17 +1,19 @@
 """The affine maps behind a batch, each derived once however many step sizes and inits share it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from triadjax.dynamics import tiles
 from triadjax.dynamics.batch import Batch
-from triadjax.dynamics.expectation import Expectation
+from triadjax.dynamics.broadcast import over
+from triadjax.dynamics.expectation import Expectation, Inputs
+from triadjax.dynamics.products import dense
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.tiles import Axis
+from triadjax.dynamics.traces import mean_traces
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ def systems_of(batch: Batch) -> Systems:
     kinds, index = batch.distinct("init", *["alpha"] * structure.proportional)
     scale = batch.axes["alpha"] if structure.proportional else Axis(np.ones(1), np.zeros(len(batch), int))
     unit = kinds.where(alpha=1.0) if structure.proportional else kinds
-    others, other = unit.distinct("init", "gamma")
+    others, other = unit.kinds("init", "gamma")
 
     # x − γx' can cancel, so the rounding error is also measured at γ = 0, where nothing does.
-    ends = others.where(gamma=1.0) if structure.affine_in_gamma else unit
-    at_zero, maps = _derive(others.where(gamma=0.0)), _derive(ends)
+    ends, gammas = (
+        (others, np.ones(len(others))) if structure.affine_in_gamma else (np.arange(len(unit)), unit.column("gamma"))
+    )
+    both = derive(unit.take(np.append(others, ends)).where(gamma=np.append(0 * others, gammas)), Expectation.maps)
+    at_zero, maps = ({name: each[rows] for name, each in both.items()} for rows in np.s_[: len(others), len(others) :])
     if structure.affine_in_gamma:
         gamma = unit.column("gamma")[:, None, None]
         slopes = {name: maps[name] - at_zero[name] for name in maps} | {"magnitude": maps["magnitude"]}
@@ -82,7 +87,8 @@ def systems_of(batch: Batch) -> Systems:
     magnitude = np.abs(maps["magnitude"]) + np.abs(at_zero["magnitude"])[other]
     period = structure.cycle({name: unit.column(name) for name in structure.free})
     inits, init = tiles.combinations([batch.axes["init"].index], len(batch))
-    starts = np.asarray(_starts(structure, batch.axes["init"].take(inits).expand()))
+    given = batch.axes["init"].take(inits).expand()
+    starts = dense(over(Structure.start, structure, given[:, None, None]))[:, 0, 0]
     return Systems(
         batch=unit,
         step=maps["step"],
@@ -95,14 +101,15 @@ def systems_of(batch: Batch) -> Systems:
     )
 
 
-def _derive(batch: Batch) -> dict[str, np.ndarray]:
-    kernel, size = Expectation.of(batch.problem, batch.state_weights, batch.structure), batch.structure.size
-    axes = {name: axis for name, axis in batch.axes.items() if name != "init"}
-    work = 20 * len((kernel.outcomes or kernel).edges.state) * size**2
-    maps = tiles.run(kernel, axes, state=size, outputs=3 * size**2, work=work, share=list(axes))
-    return {name: maps[name] for name in maps}
+def derive(batch: Batch, function: Callable[[Expectation, Inputs, Any], Any], per_step: int = 0, **extra: Axis) -> Any:
+    """`function(expectation, inputs, mean traces)` for each configuration.
 
-
-@partial(jax.jit, static_argnums=0)
-def _starts(structure: Structure, inits: jax.Array) -> jax.Array:
-    return jax.vmap(structure.start)(inits)
+    A function that keeps the steps apart, instead of averaging them, says how many entries it needs `per_step`.
+    """
+    expectation, structure = Expectation.of(batch.problem, batch.state_weights, batch.structure), batch.structure
+    axes = {name: axis for name, axis in batch.axes.items() if name != "init"} | extra
+    entries = len(expectation.edges.state) * sum(structure.trace_sizes) ** 2 * structure.traced
+    entries += len((expectation if per_step else expectation.outcomes or expectation).edges.state) * (
+        per_step or structure.size**2
+    )
+    return tiles.on_host(lambda inputs: function(expectation, inputs, mean_traces(expectation, inputs)), axes, entries)

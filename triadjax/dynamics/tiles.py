@@ -1,18 +1,20 @@
 """Running a function of one configuration over many: in cache-sized tiles, on every core and device."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from threadpoolctl import ThreadpoolController
 
 from triadjax.dynamics import xla
 from triadjax.dynamics.lanes import Batcher
@@ -31,6 +33,7 @@ _CACHE_ENTRIES = 2048  # float64 entries of a tile's working state that stay in 
 _NARROWEST = 40  # LLVM unrolls a loop over fewer lanes instead of vectorising it
 _CALL_ENTRIES = 2**19  # inputs and outputs of one call
 _SMALL_CALL_ENTRIES = 2**14
+_HOST_ENTRIES = 2**20
 
 
 @jax.tree_util.register_dataclass
@@ -41,10 +44,19 @@ class Axis:
     values: Any
     index: np.ndarray
 
+    @staticmethod
+    def of(column: Any, count: int) -> "Axis":
+        """From one number, or one for each configuration."""
+        if np.ndim(column) == 0:
+            return Axis(np.array([column]), np.zeros(count, int))
+        return Axis(*np.unique(column, return_inverse=True))
+
     def take(self, rows: Any) -> "Axis":
         return Axis(self.values, self.index[rows])
 
     def expand(self) -> Any:
+        if isinstance(self.values, np.ndarray):
+            return self.values[self.index]
         return jax.tree.map(lambda table: table[self.index], self.values)
 
 
@@ -55,11 +67,46 @@ def exact() -> Iterator[None]:
         yield
 
 
+class _OneBlasThread:
+    """While any thread is inside, BLAS starts no threads of its own: they would spin, and starve ours."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _blas("scipy.linalg" in sys.modules).limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+@cache
+def _blas(with_scipy: bool) -> Any:
+    """SciPy loads a library of its own."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """`exact`, for work that is spread over the cores here, and in which overflow is a result."""
+    with exact(), np.errstate(all="ignore"), _ONE_BLAS_THREAD:
+        yield
+
+
 def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """`function` on every core; or on this one, if it is already one of them."""
 
     def work(item: Item) -> Output:
-        with exact(), np.errstate(all="ignore"):
+        with computing():
             return function(item)
 
     items = list(items)
@@ -72,9 +119,29 @@ def in_slices(function: Callable[[np.ndarray], np.ndarray], stack: np.ndarray) -
     return np.concatenate(in_parallel(function, np.array_split(stack, min(CORES, 1 + len(stack) // 128))))
 
 
+def on_host(function: Callable[[dict[str, Any]], Any], axes: dict[str, Axis], entries: int) -> Any:
+    """`function` of slices of the configurations, each of which needs so many `entries` of memory.
+
+    Its inputs and results have a leading axis of configurations, of length 1 for whatever they all share.
+    """
+
+    def work(rows: np.ndarray) -> Any:
+        chosen = {name: axis.take(rows) for name, axis in axes.items()}
+        inputs = {
+            name: axis.take(slice(None) if np.ptp(axis.index) else slice(1)).expand() for name, axis in chosen.items()
+        }
+        return jax.tree.map(lambda a: a if len(a) == len(rows) else a.repeat(len(rows), 0), function(inputs))
+
+    count = len(next(iter(axes.values())).index)
+    parts = in_parallel(work, np.array_split(np.arange(count), min(count, 1 + count * entries // _HOST_ENTRIES)))
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+
+
 def combinations(indices: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows of these index columns in sorted order: (a row for each, the number of each row)."""
     key, span = np.zeros(count, np.int64), 1
+    if count == 1:
+        return key, key
     for index in indices:
         low = int(index.min())
         if (extent := int(index.max()) - low + 1) == 1:

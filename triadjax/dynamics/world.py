@@ -11,10 +11,11 @@ from jax import lax
 from triadjax.algorithms.base import Algorithm, Weights, static
 from triadjax.algorithms.control import Control, best, greedy
 from triadjax.algorithms.parametric import Steps
-from triadjax.dynamics.measures import column_space, square_norm
+from triadjax.dynamics.measures import square_norm
 from triadjax.dynamics.model import pick
 from triadjax.dynamics.planning import optimal_q
 from triadjax.dynamics.rollout import Inputs, repeat
+from triadjax.dynamics.spans import column_space
 from triadjax.dynamics.tiles import Axis, combinations
 from triadjax.problems import Problem
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from triadjax.dynamics import logs, tiles
 from triadjax.dynamics.batch import Batch
@@ -24,13 +26,10 @@ ERRORS = (*(f"final_{name}" for name in MEASURES), "mean_rmsve")
 VALUES = ("max_value", "peak_value", "value_bound", "soft_diverged", "optimal_actions")
 _MAYBE = ("stable", "excited", "heavy_tailed", "infinite_variance")  # true, false or unknown
 _WORDS = {
-    name: pd.CategoricalDtype(list(words))
-    for name, words in {
-        "predicted": verdicts.VERDICTS,
-        "observed": verdicts.VERDICTS,
-        "cause": verdicts.CAUSES,
-        "agreement": verdicts.AGREEMENTS,
-    }.items()
+    "predicted": verdicts.VERDICTS,
+    "observed": verdicts.VERDICTS,
+    "cause": tuple(verdicts.CAUSES),
+    "agreement": verdicts.AGREEMENTS,
 }
 
 
@@ -46,7 +45,7 @@ class Part:
 
 
 def compute(plan: Plan, chunk: Chunk) -> Part:
-    with tiles.exact(), np.errstate(all="ignore"):
+    with tiles.computing():
         return _compute(plan, chunk)
 
 
@@ -95,10 +94,9 @@ def _compute(plan: Plan, chunk: Chunk) -> Part:
 
 def _describe(plan: Plan, block: Block, batch: Batch, first: int) -> dict[str, Any]:
     """The columns that say which configuration each row is. A stack that is paired with the seeds shows −1."""
-    labels = list(dict.fromkeys(block.label for block in plan.grid.blocks))
     columns = {
         "configuration": np.arange(first, first + len(batch)),
-        "algorithm": pd.Categorical.from_codes(np.full(len(batch), labels.index(block.label), np.int16), labels),
+        "algorithm": np.full(len(batch), plan.grid.labels.index(block.label), np.int16),
     }
     for name in plan.grid.parameters:
         if name in batch.axes or (name == "beta" and block.constants.get(name, 0) is None):
@@ -181,10 +179,18 @@ def _curves(outputs: Outputs, schedule: Schedule, averaged: int) -> Callable[[],
 
 
 def _frame(plan: Plan, columns: dict[str, Any]) -> pd.DataFrame:
-    def typed(name: str, column: Any) -> Any:
-        if name in _WORDS:
-            return pd.Categorical.from_codes(column, dtype=_WORDS[name], validate=False)
-        return pd.arrays.BooleanArray(column == 1, np.isnan(column)) if name in _MAYBE else column
+    words = _WORDS | {"algorithm": plan.grid.labels}
 
-    columns = logs.measurable(plan.grid.problem, columns)
-    return pd.DataFrame({name: typed(name, column) for name, column in columns.items() if name[0] != "_"}, copy=False)
+    def block(name: str, column: np.ndarray) -> Any:
+        if name in words:
+            return pd.Categorical.from_codes(column, dtype=_categories(words[name]), validate=False)
+        return pd.arrays.BooleanArray(column == 1, np.isnan(column)) if name in _MAYBE else column[None]
+
+    columns = {name: column for name, column in logs.measurable(plan.grid.problem, columns).items() if name[0] != "_"}
+    blocks = [(block(*item), np.array([position])) for position, item in enumerate(columns.items())]
+    # The ordinary constructor takes longer than a small sweep.
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(columns["algorithm"])), _names(tuple(columns)).copy())
+
+
+_categories = lru_cache(maxsize=64)(pd.CategoricalDtype)
+_names = lru_cache(maxsize=64)(pd.Index)

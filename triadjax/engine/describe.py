@@ -43,8 +43,7 @@ def describe(plan: Plan) -> dict[str, Any]:
 
 
 def _extents(plan: Plan) -> dict[str, dict[str, Any]]:
-    blocks = plan.grid.blocks
-    labels = list(dict.fromkeys(block.label for block in blocks))
+    blocks, labels = plan.grid.blocks, list(plan.grid.labels)
     extents: dict[str, dict[str, Any]] = {"algorithm": {"count": len(labels), "labels": labels}}
     for name in plan.grid.parameters:
         tables = [block.tables.get(name, [block.constants.get(name)]) for block in blocks]

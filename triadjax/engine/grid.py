@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,11 @@ class Grid:
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
 
-    @property
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(block.label for block in self.blocks))
+
+    @cached_property
     def parameters(self) -> list[str]:
         """The columns that hold a number or a switch, alpha and gamma first."""
         names = dict.fromkeys(name for block in self.blocks for name in (*block.tables, *block.constants))

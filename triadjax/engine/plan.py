@@ -69,8 +69,12 @@ class Plan:
             work = (cost + 8) * schedule.steps if stepped else 0
         if self.predict and self.mode in ("iid", "markov") and block.structure.affine:
             work += 1e5 * size / len(self.seeds)
-        if block.structure.affine and (self.predict or self.mode == "expected"):  # matrices, which neighbours share
-            sharing = [name for name in ("alpha", "init") if name == "init" or block.structure.proportional]
+        if (block.structure.affine and self.predict) or (block.structure.affine_update and self.mode == "expected"):
+            # Matrices, which neighbours share.
+            unread = (
+                ["alpha"] * block.structure.proportional if block.structure.affine else block.structure.only_in_apply
+            )
+            sharing = ["init", *unread]
             lengths = [n for factor, n in zip(block.factors, block.shape, strict=True) if factor.keys() <= {*sharing}]
             entries += 6 * size**2 // (math.prod(lengths) * (1 if self.grid.per_seed else len(self.seeds)))
         length = max(1, int(min(_CHUNK_ENTRIES / entries, max(_CHUNK_WORK / (work + 1), 512)) / len(self.seeds)))

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from triadjax.dynamics import tiles
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.systems import Systems, systems_of
 from triadjax.stability.jumps import Jumps, expectation_of, has_infinite_variance, step_maps, step_sizes
@@ -38,7 +37,7 @@ class Analysis:
         return (~np.isnan(self.spectrum.values)).sum(1)
 
     @cached_property
-    def sizes(self) -> tiles.Outputs:
+    def sizes(self) -> dict[str, np.ndarray]:
         return step_sizes(self.systems.batch, self.origins)
 
     @cached_property

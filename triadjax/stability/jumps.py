@@ -1,17 +1,20 @@
 """What single sampled steps do, as opposed to their mean. All of it comes from the algorithm's own update."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from triadjax.algorithms.base import Transition, Weights
 from triadjax.dynamics import tiles
 from triadjax.dynamics.batch import Batch
-from triadjax.dynamics.expectation import PROBE, Expectation, Inputs
+from triadjax.dynamics.broadcast import over
+from triadjax.dynamics.expectation import PROBE, Expectation, Inputs, columns
+from triadjax.dynamics.model import Edges
+from triadjax.dynamics.products import dense
+from triadjax.dynamics.systems import derive
 from triadjax.dynamics.tiles import Axis
+from triadjax.dynamics.traces import decays
 
 
 class Jumps(NamedTuple):
@@ -48,101 +51,62 @@ def expectation_of(batch: Batch) -> Expectation:
     return Expectation.of(batch.problem, batch.state_weights, batch.structure)
 
 
-def _changes(expectation: Expectation, inputs: Inputs, weights: Weights, traces: Any, time: Any) -> jax.Array:
-    """(steps, n) the change that each step makes."""
-    structure = expectation.structure
-    apply = structure.at(inputs).apply
-    return jax.vmap(lambda one: structure.flatten(apply(weights, one, time)))(
-        expectation.each(inputs, weights, traces)[0]
-    )
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Maps:
-    expectation: Expectation
-
-    def __call__(self, inputs: Inputs) -> dict[str, jax.Array]:
-        mean = self.expectation
-        return mean.columns(
-            lambda weights: {
-                name: _changes(mean, inputs, weights, None, time) for name, time in mean.times(inputs).items()
-            }
-        )
-
-
 def step_maps(batch: Batch, jumps: Jumps, basis: np.ndarray, origin: np.ndarray) -> dict[str, np.ndarray]:
     """(systems, steps, k, k + 1) each step's [matrix | offset], in the coordinates y = origin + basis @ e."""
-    maps, reduced = _run(_Maps(expectation_of(batch)), batch, {}, batch.structure.size**2), {}
-    for name in maps:
-        full = maps[name][:, jumps.edges]
-        frame = np.block([[basis, origin[..., None]], [0 * basis[:, :1], np.ones((len(basis), 1, 1))]])
-        moved = (full.reshape(len(full), -1, full.shape[-1]) @ frame).reshape(*full.shape[:-1], -1)
-        reduced[name] = moved if basis.shape[1] == basis.shape[2] else basis.mT[:, None] @ moved
-    return reduced
+    frame = np.concatenate([PROBE * basis.mT, origin[:, None]], 1)
+
+    def maps(expectation: Expectation, inputs: Inputs, _: None) -> dict[str, np.ndarray]:
+        changes = _each_change(expectation, inputs, inputs["frame"], None)
+        reduced = {name: change[:, :, jumps.edges] for name, change in changes.items()}
+        if basis.shape[1] > basis.shape[2]:
+            reduced = {name: change @ inputs["basis"][:, None] for name, change in reduced.items()}
+        return {name: np.ascontiguousarray(columns(change)) for name, change in reduced.items()}
+
+    rows = np.arange(len(basis))
+    return derive(batch, maps, basis.shape[1] ** 2, frame=Axis(frame, rows), basis=Axis(basis, rows))
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Sizes:
-    expectation: Expectation
+def step_sizes(batch: Batch, points: np.ndarray) -> dict[str, np.ndarray]:
+    """At mean traces: each step's `matrix_norms`, and at `points` the RMS change (`noise`) and relative `td_error`."""
+    directions = PROBE * np.random.default_rng(0).normal(size=(1, 3, batch.structure.size))
 
-    def __call__(self, inputs: Inputs) -> dict[str, jax.Array]:
-        mean, structure = self.expectation, self.expectation.structure
-        traces, rest = mean.mean_traces(inputs), structure.unflatten(inputs["point"])
-        directions = PROBE * np.random.default_rng(0).normal(size=(3, structure.size))
-        points = jnp.concatenate([inputs["point"][None], directions])
-        squares = jax.vmap(lambda y: (_changes(mean, inputs, structure.unflatten(y), traces, 0) ** 2).sum(1))(points)
-        t = jax.vmap(lambda edge: edge.transition(inputs["features"], inputs["gamma"]))(mean.edges)
-        errors, terms = (
-            jax.vmap(Transition.td_error, (0, None))(t, rest["w"]),
-            jnp.abs(t.reward) + jnp.abs(t.features) @ jnp.abs(rest["w"]),
-        )
+    def sizes(expectation: Expectation, inputs: Inputs, traces: Any) -> dict[str, np.ndarray]:
+        point, chance = inputs["point"][:, None], expectation.probabilities
+        far, near = ((_each_change(expectation, inputs, y, traces)["step"] ** 2).sum(3) for y in (directions, point))
+        errors, terms = over(_td_errors, None, *expectation.steps(inputs), point[:, None, :, : batch.structure.dim])
         return {
-            "matrix_norms": jnp.sqrt(squares[1:].mean(0)) / PROBE,
-            "noise": jnp.sqrt(mean.mean(squares[0])),
-            "td_error": jnp.sqrt(mean.mean(t.rho * errors**2) / mean.mean(t.rho * terms**2 + 1e-300)),
+            "matrix_norms": np.sqrt(far.mean(1)) / PROBE,
+            "noise": np.sqrt(near[:, 0] @ chance),
+            "td_error": np.sqrt((dense(errors)[:, 0] @ chance) / (dense(terms)[:, 0] @ chance + 1e-300)),
         }
 
-
-def step_sizes(batch: Batch, points: np.ndarray) -> tiles.Outputs:
-    """At mean traces: each step's `matrix_norms`, and at `points` the RMS change (`noise`) and relative `td_error`."""
-    return _run(_Sizes(expectation_of(batch)), batch, {"point": Axis(points, np.arange(len(points)))}, 1)
-
-
-def _run(kernel: Any, batch: Batch, extra: dict[str, Axis], per_step: int) -> tiles.Outputs:
-    axes = {name: axis for name, axis in batch.axes.items() if name != "init"} | extra
-    steps, size = len(kernel.expectation.edges.state), batch.structure.size
-    return tiles.run(kernel, axes, state=size, outputs=steps * per_step, work=10 * steps * size**2, share=list(axes))
+    return derive(batch, sizes, 4 * batch.structure.size, point=Axis(points, np.arange(len(points))))
 
 
 def has_infinite_variance(batch: Batch) -> np.ndarray:
-    """Whether some trace's second moment grows without bound: its squared decay, chained, has spectral radius ≥ 1."""
-    jumps, decays = Jumps.of(batch), _run(_Decays(expectation_of(batch)), batch, {}, 4)["decays"]
-    distinct, kind = np.unique(decays[..., jumps.edges].reshape(-1, len(jumps.edges)), axis=0, return_inverse=True)
+    """Whether some trace's second moment grows without bound: its squared decay, chained, has spectral radius ≥ 1.
+
+    Traces feed one another one way, so each one's own decay decides.
+    """
+    jumps, expectation = Jumps.of(batch), expectation_of(batch)
+    axes = {name: axis for name, axis in batch.axes.items() if name != "init"}
+    entries = len(expectation.edges.state) * sum(batch.structure.trace_sizes)
+    shares = tiles.on_host(lambda inputs: decays(expectation, inputs)[0], axes, entries)
+    distinct, kind = np.unique(shares[..., jumps.edges].reshape(-1, len(jumps.edges)), axis=0, return_inverse=True)
     chains = (jumps.by_source((decay[:, None] ** 2 * jumps.flow)[:, None])[:, 0] for decay in distinct)
     radii = np.array([np.abs(np.linalg.eigvals(chain)).max() for chain in chains])
     return radii[kind].reshape(len(batch), -1).max(1) > 1 - 1e-12
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Decays:
-    """How much of each trace every step carries on. Traces feed one another one way, so these decide."""
+def _each_change(expectation: Expectation, inputs: Inputs, y: np.ndarray, traces: Any) -> dict[str, np.ndarray]:
+    """(configurations, probes, steps, n) the change that each step makes to the flat weights `y`."""
+    weights = expectation.structure.unflatten(y[:, :, None])
+    changes = expectation.changes(inputs, weights, expectation.increments(inputs, weights, traces))
+    shape = y.shape[1], len(expectation.edges.state), y.shape[2]
+    return {name: np.broadcast_to(change, (len(change), *shape)) for name, change in changes.items()}
 
-    expectation: Expectation
 
-    def __call__(self, inputs: Inputs) -> dict[str, jax.Array]:
-        mean, structure = self.expectation, self.expectation.structure
-        weights = jax.tree.map(jnp.zeros_like, structure.blank_weights())
-        zeros = structure.template.init_traces(weights["w"])
-        leaves, tree = jax.tree.flatten(
-            jax.tree.map(lambda leaf: jnp.zeros((len(mean.state_weights), *leaf.shape)), zeros)
-        )
-        decays = []
-        for number, leaf in enumerate(leaves):
-            probe = jnp.zeros_like(leaf).reshape(len(leaf), -1).at[:, 0].set(PROBE).reshape(leaf.shape)
-            traces = jax.tree.unflatten(tree, [*leaves[:number], probe, *leaves[number + 1 :]])
-            carried = jax.tree.leaves(mean.each(inputs, weights, traces)[1])[number]
-            decays.append(carried.reshape(len(carried), -1)[:, 0] / PROBE)
-        return {"decays": jnp.stack(decays)}
+def _td_errors(_: None, numbers: Inputs, step: Edges, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The weighted squares of δ and of its terms."""
+    t = step.seen(numbers["gamma"])
+    return t.rho * jnp.square(t.td_error(w)), t.rho * jnp.square(jnp.abs(t.reward) + jnp.abs(t.features) @ jnp.abs(w))

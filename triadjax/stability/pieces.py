@@ -11,7 +11,7 @@ import numpy as np
 
 from triadjax.algorithms.base import static
 from triadjax.dynamics.batch import Batch
-from triadjax.dynamics.programs import LINEAR, degree
+from triadjax.dynamics.programs import LINEAR, degree_of
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.world import World, design
 
@@ -116,5 +116,6 @@ def _facts(tree: Any, shapes: tuple, features: tuple[int, ...]) -> Facts:
     def change(pieces: Pieces, inputs: dict, alpha: Any, y: Any, greedy: Any, time: Any) -> jax.Array:
         return pieces.change(inputs | {"alpha": alpha}, y, greedy, time)
 
-    powers = {name: degree(change, arguments, **{name: LINEAR}) for name in ("y", "time", "greedy", "alpha")}
+    degree = degree_of(lambda **inputs: {"change": change(**inputs)}, arguments)
+    powers = {name: degree("change", **{name: LINEAR}) for name in ("y", "time", "greedy", "alpha")}
     return Facts(powers["y"][1] <= 1 and powers["time"][1] <= 0, powers["greedy"][1] > 0, powers["alpha"] == LINEAR)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triadjax.dynamics.batch import Batch
-from triadjax.dynamics.measures import column_space
+from triadjax.dynamics.spans import ranks
 from triadjax.stability.pieces import Pieces
 from triadjax.stability.spectrum import ROUNDING
 
@@ -64,7 +64,7 @@ class Regions:
         """Redundancy is read from the features: any further eigenvalue near zero may be an unstable one."""
         world = self.pieces.world
         updated = self.live & (self.acts | (world.state_weights[:, None] * world.behavior > 0))
-        return self.design.shape[-1] - column_space(self.design[:, updated]).any(1).sum(1)
+        return self.design.shape[-1] - ranks(self.design[:, updated])
 
     def _derive(self, kind: np.ndarray, greedy: np.ndarray) -> Modes:
         change, dim = self.pieces.maps(self.kinds.take(kind), greedy), self.design.shape[-1]

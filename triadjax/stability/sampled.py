@@ -82,7 +82,7 @@ def _mean_cause(expected: Columns) -> np.ndarray:
     return np.where(expected["stable"] == 0, by_step, CAUSE["variance"])
 
 
-def _noise(whole: Analysis, starts: Starts, sizes: tiles.Outputs) -> np.ndarray:
+def _noise(whole: Analysis, starts: Starts, sizes: dict[str, np.ndarray]) -> np.ndarray:
     """For each start, the size of single steps at its fixed point, relative to their terms. NaN if unknown."""
     batch, edges, points, system = whole.batch, expectation_of(whole.batch).edges, whole.origins, starts.system
     magnitude, solved = whole.spectrum.magnitude, np.isfinite(whole.spectrum.settle).all((1, 2))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triadjax.dynamics import tiles
-from triadjax.dynamics.measures import RANK_TOLERANCE
+from triadjax.dynamics import spans, tiles
 from triadjax.dynamics.systems import Systems
 
 ROUNDING = 32 * np.finfo(float).eps  # the error of a derived entry, relative to its magnitude
@@ -84,17 +83,13 @@ def _moving_space(systems: Systems, change: np.ndarray, magnitude: np.ndarray) -
     used, matrix = tiles.combinations([batch.axes["features"].index], count)
     visited = batch.axes["features"].take(used).expand()[:, batch.state_weights > 0]
     dim = visited.shape[-1]
-    norms = np.linalg.norm(visited, axis=1, keepdims=True)
-    norms[norms == 0] = 1
-    singular = tiles.in_slices(np.linalg.svdvals, visited / norms)
-    nullities = dim - (singular > RANK_TOLERANCE * singular[:, :1]).sum(1)
+    nullities = dim - tiles.in_slices(spans.ranks, visited)
     copies = size // dim if size % dim == 0 else 1
     for nullity, rows in groups(nullities[matrix]):
         if not nullity:
             continue
         owners, owner = np.unique(matrix[rows], return_inverse=True)
-        directions = np.linalg.svd((visited / norms)[owners], full_matrices=visited.shape[1] < dim)[2][:, -nullity:]
-        null = np.linalg.qr((directions / norms[owners]).mT)[0][owner]
+        null = spans.null_space(visited[owners], nullity)[owner]
         candidates = np.zeros((len(rows), size, copies * nullity))
         for copy in range(copies):
             candidates[:, copy * dim : (copy + 1) * dim, copy * nullity : (copy + 1) * nullity] = null

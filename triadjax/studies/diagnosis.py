@@ -116,7 +116,7 @@ def diagnose(problem: Any, algorithm: Any = "td", **arguments: Any) -> Any:
     plan = make_plan(problem, algorithm, run=False, **arguments)
     if plan.grid.size != 1:
         raise ValueError(f"diagnose explains one configuration, but got {plan.grid.size}; use predict for a grid")
-    with tiles.exact(), np.errstate(all="ignore"):
+    with tiles.computing():
         batch = plan.grid.batch(plan.grid.blocks[0], 0, 1, plan.mode)
         values = {name: batch.column(name)[0] for name in batch.axes}
         tuned = batch.structure.at({name: float(values[name]) for name in batch.structure.free})

@@ -9,10 +9,11 @@ import numpy as np
 from jax import lax
 
 from triadjax.algorithms.base import static
-from triadjax.dynamics.expectation import LARGEST_DENSE_SOLVE, Expectation
+from triadjax.dynamics.expectation import Expectation
 from triadjax.dynamics.model import Edges, edges_at
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.systems import compose, power
+from triadjax.dynamics.traces import LARGEST_DENSE_SOLVE, mean_traces
 from triadjax.engine.plan import make_plan
 from triadjax.engine.result import Result
 from triadjax.engine.sweep import predict, sweep
@@ -84,7 +85,9 @@ class Landscape:
                 second_state=second.next_state,
                 second_weight=second.rho * second.bootstrap,
             )
-        maps: dict[str, Any] = Expectation(edges, weights, self.structure)(arrays)
+        expectation = Expectation(edges, weights, self.structure)
+        inputs = {name: jnp.asarray(arrays[name])[None] for name in ("features", "gamma", *self.structure.free)}
+        maps = {name: each[0] for name, each in expectation.maps(inputs, mean_traces(expectation, inputs)).items()}
         change = maps.get("last", maps["step"])
         if self.period > 1:
             change = compose(change, power(maps["step"], self.period - 1))

@@ -88,7 +88,7 @@ def structural_remedies(setting: Setting, gamma: float) -> list[Remedy]:
     """Ways out of an instability that no small step size cures. `gamma` is the critical discount."""
 
     def attempt(search: Callable[[Setting], Remedy | None]) -> Remedy | None:
-        with tiles.exact(), np.errstate(all="ignore"):
+        with tiles.computing():
             return search(setting)
 
     searches = [lambda setting: _discount(setting, gamma), _behavior, _trace, _period, _ridge, _method]

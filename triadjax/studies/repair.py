@@ -13,7 +13,7 @@ import pandas as pd
 from jax import lax
 
 from triadjax.dynamics import tiles
-from triadjax.dynamics.measures import RANK_TOLERANCE
+from triadjax.dynamics.spans import RANK_TOLERANCE
 from triadjax.engine.result import Result
 from triadjax.engine.sweep import predict
 from triadjax.problems import Problem, checks
