@@ -155,4 +155,4 @@ def _by_action(problem: Problem, mode: str) -> Chain:
     edges = edges_of(problem.replace(behavior=None, target=None))
     pair = edges.state * problem.available.shape[1] + edges.action
     moves = Dice.of(pair, edges.probability / edges.behavior_probability, problem.available.size)
-    return replace(chain_of(problem, mode), edges=edges, moves=moves)
+    return replace(chain_of(problem, mode), edges=edges, moves=moves, ahead=False)

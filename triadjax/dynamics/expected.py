@@ -9,6 +9,7 @@ from jax import lax
 
 from triadjax.algorithms.base import Tree, Weights, add, static
 from triadjax.dynamics.expectation import Expectation, Inputs
+from triadjax.dynamics.lanes import LONGEST_INLINE_PRODUCT
 from triadjax.dynamics.rollout import LinearErrors, repeat
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.systems import compose, huge
@@ -59,7 +60,8 @@ class Affine(LinearErrors):
                 aligned = jnp.minimum(start + -start % inputs["period"], stop)
                 y, start = single_steps(y, start, aligned), aligned
             count = lax.div(stop - start, inputs["stride"])
-            y, start = repeat(count, lambda _, y: y + _times(leap.change, y), y), start + count * inputs["stride"]
+            y = y + jnp.where(count > 0, _times(leap.change, y), 0)  # usually the only leap, and a loop would copy y
+            y, start = repeat(count - 1, lambda _, y: y + _times(leap.change, y), y), start + count * inputs["stride"]
         return single_steps(y, start, stop), leap
 
     def weights(self, state: Any) -> jax.Array:
@@ -70,6 +72,8 @@ class Affine(LinearErrors):
 
 
 def _times(change: jax.Array, y: jax.Array) -> jax.Array:
+    if len(y) > LONGEST_INLINE_PRODUCT:  # a library call would copy the slice
+        return change @ jnp.append(y, jnp.ones(1, y.dtype))
     return change[..., :-1] @ y + change[..., -1]
 
 

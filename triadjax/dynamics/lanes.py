@@ -123,7 +123,9 @@ def sum_rows(*factors: jax.Array) -> jax.Array:
         return reduce(jnp.multiply, factors).sum(0)
 
     def total(parts: Sequence[Any]) -> jax.Array:
-        return reduce(jnp.add, [reduce(jnp.multiply, [factor[part] for factor in factors]) for part in parts])
+        # Two chains of additions, so that the processor need not wait for one to end before it starts the next.
+        terms = [reduce(jnp.multiply, [factor[part] for factor in factors]) for part in parts]
+        return reduce(jnp.add, [reduce(jnp.add, chain) for chain in (terms[::2], terms[1::2]) if chain])
 
     if count <= LONGEST_INLINE_PRODUCT:
         return total(range(count))

@@ -10,6 +10,8 @@ from functools import cached_property, reduce
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
 
 from triadjax.dynamics import xla
 from triadjax.dynamics.lanes import LONGEST_INLINE_PRODUCT, Batcher, Lanes, sum_rows, unwrap
@@ -41,13 +43,11 @@ class LowRank:
     def dot(self, other: Any) -> Lanes:
         column = other if len(other) <= LONGEST_INLINE_PRODUCT else other[:, None]
         rows = [] if self.base is None else [sum_rows(self.base.array, column)]
-        return Lanes(reduce(jnp.add, rows + [term.stored * jnp.sum(term.vector * other) for term in self.terms]))
+        rows += [term.stored * jnp.sum(term.vector * other) for term in self.terms]
+        return Lanes(xla.materialize(reduce(jnp.add, rows)))
 
 
-@dataclass(frozen=True)
 class LowRankBatcher(Batcher):
-    pairs: bool = True  # if not, the sum is formed after each step, but still with each coefficient computed once
-
     def run(self, program: Any, values: Sequence[Any]) -> list[Any]:
         return [_dense(value) for value in super().run(program, values)]
 
@@ -55,6 +55,14 @@ class LowRankBatcher(Batcher):
         name, shapes = equation.primitive.name, [atom.aval.shape for atom in equation.invars]
         ranks = [len(shape) for shape in shapes]
         shared = [not isinstance(value, Lanes | LowRank) for value in values]
+        if (
+            name == "broadcast_in_dim"
+            and isinstance(equation.invars[0], core.Literal)
+            and len(equation.params["shape"]) == 1
+        ):
+            return [np.full(equation.outvars[0].aval.shape, values[0], equation.outvars[0].aval.dtype)]
+        if name == "add" and shapes[0] == shapes[1] and isinstance(values[0], np.ndarray) and not values[0].any():
+            return [values[1]]  # a dead trace plus the features is the features, whose terms can then be collected
         if name == "mul" and sorted(ranks) == [0, 1]:
             scalar, vector = values[ranks.index(0)], values[ranks.index(1)]
             if isinstance(scalar, Lanes) and shared[ranks.index(1)]:
@@ -63,12 +71,21 @@ class LowRankBatcher(Batcher):
                 return [LowRank(None, [Term(term.coefficient * unwrap(scalar), term.vector) for term in vector.terms])]
         if name in ("add", "sub") and shapes[0] == shapes[1] and not shared[0] and _is_sum_of_terms(values[1]):
             left = _low_rank(values[0])
-            right = values[1].terms if name == "add" else [Term(t.coefficient, -t.vector) for t in values[1].terms]
-            return [LowRank(left.base, left.terms + right)]
+            right = values[1].terms if name == "add" else [Term(-t.coefficient, t.vector) for t in values[1].terms]
+            return [LowRank(left.base, left.terms + right if left.base else _collected(left.terms + right))]
         inner_product = name == "dot_general" and ranks == [1, 1] and not equation.outvars[0].aval.shape
-        if self.pairs and inner_product and sum(shared) == 1:
+        if inner_product and sum(shared) == 1:
             return [_low_rank(values[shared.index(False)]).dot(values[shared.index(True)])]
         return super().rule(equation, [_dense(value) for value in values])
+
+
+def _collected(terms: list[Term]) -> list[Term]:
+    """With the terms of each vector made one."""
+    by_vector: dict[int, Term] = {}
+    for term in terms:
+        like = by_vector.get(id(term.vector))
+        by_vector[id(term.vector)] = Term(like.coefficient + term.coefficient, term.vector) if like else term
+    return list(by_vector.values())
 
 
 def _is_sum_of_terms(value: Any) -> bool:

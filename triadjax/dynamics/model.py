@@ -69,7 +69,8 @@ class Edges(NamedTuple):
 
 def pick(table: Any, index: Any) -> jax.Array:
     """`table[index]`, without the arithmetic for negative indices."""
-    return lax.dynamic_index_in_dim(jnp.asarray(table), index, keepdims=False, allow_negative_indices=False)
+    unsigned = jnp.asarray(index).astype(jnp.uint32)
+    return lax.dynamic_index_in_dim(jnp.asarray(table), unsigned, keepdims=False, allow_negative_indices=False)
 
 
 def edges_at(problem: Problem, state: np.ndarray, action: np.ndarray, next_state: np.ndarray) -> Edges:

@@ -51,11 +51,7 @@ class Sampled(LinearErrors):
 
     source: Chain | Replay
     structure: Structure = static()
-
-    @property
-    def low_rank(self) -> bool:
-        """Whether to take steps in pairs, which pays with one vector of linear weights."""
-        return self.structure.affine and self.structure.size == self.structure.dim
+    paired: bool = static(False)  # take steps two at a time, for `low_rank` to merge
 
     def start(self, inputs: Inputs) -> tuple[State, Any]:
         return self.structure.at(inputs).init(inputs["init"]), self.source.start(inputs["seed"])
@@ -72,7 +68,7 @@ class Sampled(LinearErrors):
             zeros = algorithm.init_traces(learner.weights["w"])
             return algorithm.step(learner._replace(traces=zeros), t)._replace(traces=learner.traces), cursor
 
-        if self.low_rank:
+        if self.paired:
             state = lax.while_loop(lambda carry: carry[0].time + 1 < stop, lambda carry: step(step(carry)), state)
         return lax.while_loop(lambda carry: carry[0].time < stop, step, state)
 
@@ -99,42 +95,35 @@ class Rollout:
     probe: bool = static(False)  # also take one more step, to tell a fixed point from a cycle
 
     @property
-    def low_rank(self) -> bool:
-        return getattr(self.process, "low_rank", False)
+    def paired(self) -> bool:
+        return getattr(self.process, "paired", False)
 
     def __call__(self, inputs: Inputs) -> dict[str, jax.Array]:
         process, count = self.process, len(self.times) - 1
         spacing, measured = count // self.records, tuple(name for name in MEASURES if name in ("rmsve", *self.curves))
-
-        def record(state: Any, lost: jax.Array) -> dict[str, jax.Array]:
-            errors = {name: _root(square, lost) for name, square in process.errors(inputs, state, measured).items()}
-            return errors | {"weights": _without_nan(process.weights(state))}
-
-        def visit(number: Any, carry: Any) -> Any:
-            state, watch, curves, total = carry
-            before = process.weights(state)
-            state = process.advance(inputs, state, pick(self.times, number), pick(self.times, number + 1))
-            watch = watch.after(number, before, process.weights(state))
-            seen = record(state, watch.lost_at <= number)
-            # A checkpoint between records is overwritten by the next one.
-            curves = {name: _put(curve, seen[name], lax.div(number, spacing)) for name, curve in curves.items()}
-            return state, watch, curves, total + jnp.where(lax.rem(number + 1, spacing) == 0, seen["rmsve"], 0)
-
-        def half(number: Any, carry: Any) -> Any:
-            (state, watch, *rest), _ = carry
-            bounds = number * (count // 2), count // 2 + number * (count - count // 2)
-            return lax.fori_loop(*bounds, visit, (state, watch._replace(path=jnp.zeros(())), *rest)), process.weights(
-                state
-            )
-
         state = process.start(inputs)
         first = process.weights(state)
-        curves = {
-            name: jnp.zeros((self.records, *first.shape * (name == "weights")), first.dtype) for name in self.curves
-        }
-        (state, watch, curves, total), midway = repeat(
-            2, half, ((state, Watch.blank(count), curves, jnp.zeros(())), first)
-        )
+
+        def visit(number: Any, carry: Any) -> Any:
+            state, watch, curves = carry
+            before = process.weights(state)
+            state = process.advance(inputs, state, pick(self.times, number), pick(self.times, number + 1))
+            seen = {"weights": process.weights(state)} | process.errors(inputs, state, measured)
+            # A checkpoint between records is overwritten by the next one.
+            curves = {name: _put(curve, seen[name], lax.div(number, spacing)) for name, curve in curves.items()}
+            return state, watch.after(number, before, seen["weights"]), curves
+
+        def half(number: Any, carry: Any) -> Any:
+            (state, watch, curves), _ = carry
+            bounds = number * (count // 2), count // 2 + number * (count - count // 2)
+            carry = state, watch._replace(path=jnp.zeros(())), curves
+            return lax.fori_loop(*bounds, visit, carry), process.weights(state)
+
+        shapes = dict.fromkeys(measured, ()) | ({"weights": first.shape} if "weights" in self.curves else {})
+        curves = {name: jnp.zeros((self.records, *shape), first.dtype) for name, shape in shapes.items()}
+        (state, watch, curves), midway = repeat(2, half, ((state, Watch.blank(count), curves), first))
+        lost = watch.lost_at < spacing * jnp.arange(1, self.records + 1)
+        curves = {name: _without_nan(c) if name == "weights" else _root(c, lost) for name, c in curves.items()}
 
         w, final = process.weights(state), process.errors(inputs, state, MEASURES)
         evidence = watch.evidence() | {"travel": _square_distance(w, midway)}
@@ -142,11 +131,11 @@ class Rollout:
             further = process.advance(inputs, state, self.times[-1], self.times[-1] + 1)
             evidence["last_step"] = _square_distance(process.weights(further), w)
         return {
-            **{f"curve_{name}": curve for name, curve in curves.items()},
-            **{f"final_{name}": _root(square, watch.lost_at < count) for name, square in final.items()},
+            **{f"curve_{name}": curves[name] for name in self.curves},
+            **{f"final_{name}": _root(square, lost[-1]) for name, square in final.items()},
             **evidence,
             **(process.notes(state) if hasattr(process, "notes") else {}),
-            "mean_rmsve": total / self.records,
+            "mean_rmsve": curves["rmsve"].astype(float).sum() / self.records,
             "weights": _without_nan(w),
         }
 

@@ -63,13 +63,15 @@ def simulate(
     source = schedule.log or source_of(batch.problem, batch.mode, structure)
     axes = {"seed": seed} | batch.axes | scoring
     in_traces = [name for name in structure.free if structure.traced and name not in ("alpha", "eta")]
+    # With many weights most of the time goes on scoring, which sharing does not shorten.
+    prefer = ["seed", "features", *(["gamma", *in_traces] if structure.dim <= LONGEST_INLINE_PRODUCT else [])]
     return roll(
-        Sampled(source, structure),
+        Sampled(source, structure, paired=structure.affine and not structure.template.averages),
         axes,
         schedule,
         structure.size,
         3 * structure.size,
-        prefer=["seed", "features", "gamma", *in_traces],
+        prefer=prefer,
     )
 
 

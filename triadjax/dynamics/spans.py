@@ -7,14 +7,12 @@ _CLEAR = 1e-8  # columns this far from dependent need no singular values
 
 
 def column_space(matrices: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span those of each matrix, then zero columns. In them the matrix is upper triangular."""
+    """Orthonormal columns that span those of each matrix, then zero columns."""
     units = unit_columns(matrices)[0]
     basis, triangles = np.linalg.qr(units)
     if (doubtful := ~_clearly_full_rank(triangles)).any():
-        left, singular, right = np.linalg.svd(triangles[doubtful], full_matrices=False)
-        kept = _significant(singular)
-        rotation = np.linalg.qr((singular * kept)[..., None] * right)[0]
-        basis[doubtful] = basis[doubtful] @ (left * kept[:, None]) @ rotation
+        left, singular, _ = np.linalg.svd(triangles[doubtful], full_matrices=False)
+        basis[doubtful] = basis[doubtful] @ (left * _significant(singular)[:, None])
     return basis
 
 

@@ -40,7 +40,7 @@ class Dice(NamedTuple):
     first: Any
     count: Any
     threshold: Any
-    alias: Any
+    outcomes: Any  # each column's own and then its alias: looking one up spares the processor a branch
 
     @staticmethod
     def of(owner: np.ndarray, probability: np.ndarray, distributions: int) -> "Dice":
@@ -58,7 +58,8 @@ class Dice(NamedTuple):
                 if height[tall[-1]] < 1:
                     short.append(tall.pop())
         threshold = np.round(np.clip(height, 0, 1) * 2**32).astype(np.uint64)
-        return Dice(first.astype(np.int32), count.astype(np.uint64), threshold, np.array(alias, np.int32))
+        outcomes = np.column_stack([np.arange(len(owner)), alias]).astype(np.int32).ravel()
+        return Dice(first.astype(np.int32), count.astype(np.uint64), threshold, outcomes)
 
     @staticmethod
     def single(probability: np.ndarray) -> "Dice":
@@ -66,8 +67,8 @@ class Dice(NamedTuple):
 
     def roll(self, distribution: Any, bits: jax.Array) -> jax.Array:
         column = ((bits >> np.uint64(32)) * pick(self.count, distribution)) >> np.uint64(32)
-        outcome = pick(self.first, distribution) + column.astype(jnp.int32)
-        return jnp.where((bits & _LOW_BITS) < pick(self.threshold, outcome), outcome, pick(self.alias, outcome))
+        column = pick(self.first, distribution) + column.astype(jnp.int32)
+        return pick(self.outcomes, 2 * column + ((bits & _LOW_BITS) >= pick(self.threshold, column)))
 
 
 @jax.tree_util.register_dataclass
@@ -81,9 +82,13 @@ class Chain:
     restarts: Dice | None
     independent: bool = static()
     double_samples: bool = static()
+    ahead: bool = static(True)  # the cursor is the next step, drawn early so that no update waits for it; else a state
 
-    def start(self, seed: Any) -> jax.Array:
+    def first_state(self, seed: Any) -> jax.Array:
         return self.beginnings.roll(0, random_bits(seed, 0, 0))
+
+    def start(self, seed: Any) -> Any:
+        return self.choose(seed, self.first_state(seed), 0) if self.ahead else self.first_state(seed)
 
     def choose(self, seed: Any, state: Any, time: Any) -> tuple[jax.Array, jax.Array]:
         """The number of the step taken at `time`, and the state that the following step starts from."""
@@ -96,13 +101,13 @@ class Chain:
             )
         return number, following
 
-    def draw(self, seed: Any, state: Any, time: Any) -> tuple[Edges, jax.Array]:
-        number, following = self.choose(seed, state, time)
+    def draw(self, seed: Any, cursor: Any, time: Any) -> tuple[Edges, Any]:
+        number, following = cursor if self.ahead else self.choose(seed, cursor, time)
         edge = self.edges.at(number)
         if self.double_samples:
-            second = self.edges.at(self.moves.roll(state, random_bits(seed, time, 2)))
+            second = self.edges.at(self.moves.roll(edge.state, random_bits(seed, time, 2)))
             edge = edge._replace(second_state=second.next_state, second_weight=second.rho * second.bootstrap)
-        return edge, following
+        return edge, self.choose(seed, following, time + 1) if self.ahead else following
 
 
 @jax.tree_util.register_dataclass
@@ -142,4 +147,4 @@ def walk(chain: Chain, seeds: jax.Array, times: jax.Array) -> jax.Array:
     def move(states: jax.Array, time: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.vmap(chain.choose, (0, 0, None))(seeds, states, time)[::-1]
 
-    return jax.lax.scan(move, jax.vmap(chain.start)(seeds), times)[1]
+    return jax.lax.scan(move, jax.vmap(chain.first_state)(seeds), times)[1]

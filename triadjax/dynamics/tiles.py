@@ -299,9 +299,8 @@ def _run_tiles(run_tile: Callable[..., Any], kernel: Any, shared: dict, varying:
 
 def _cpu_tile(kernel: Any, shared: dict, varying: dict) -> Any:
     width = jax.tree.leaves(varying)[0].shape[-1] if varying else 1
-    pairs = getattr(kernel, "low_rank", False)
     # Storing coefficients takes extra loops, which on their own pay only in a wide tile.
-    batcher = LowRankBatcher(width, pairs) if pairs or width >= 128 else Batcher(width)
+    batcher = LowRankBatcher(width) if getattr(kernel, "paired", False) or width >= 128 else Batcher(width)
     return xla.in_kernels(batcher, kernel, shared, varying)
 
 

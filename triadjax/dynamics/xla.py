@@ -86,6 +86,11 @@ def _fits(jaxpr: Any, values: Sequence[Any]) -> bool:
 
 
 def _kernel(function: Callable[..., list[Any]], values: Sequence[Any]) -> list[Any]:
-    # jaxlib 0.10 aborts on a kernel with an unused input, so each one is touched.
-    results = jax.jit(lambda *inputs: (function(*inputs), [leaf.ravel()[:1] for leaf in inputs]))(*values)
+    # jaxlib 0.10 aborts on a kernel with an unused input, so each one is touched. It would also fold a constant number
+    # into the kernel and leave that input unused, so numbers go in as pairs.
+    def touching(*inputs: Any) -> Any:
+        given = [leaf if jnp.ndim(value) else leaf[0] for leaf, value in zip(inputs, values, strict=True)]
+        return function(*given), [leaf.ravel()[:1] for leaf in inputs]
+
+    results = jax.jit(touching)(*(value if jnp.ndim(value) else jnp.broadcast_to(value, 2) for value in values))
     return jax.tree.map(lambda a: set_xla_metadata(a, xla_cpu_small_call="true", inlineable="false"), results)[0]
