@@ -87,7 +87,8 @@ def _rule(equation: Any, values: list[Any]) -> list[Any]:
         return [np.broadcast_to(spaced, (*lead, *result.shape))]
     if name == "slice":
         strides = params["strides"] or [None] * result.ndim
-        return [first[..., *map(slice, params["start_indices"], params["limit_indices"], strides)]]
+        window: Any = (..., *map(slice, params["start_indices"], params["limit_indices"], strides))
+        return [first[window]]
     if name == "split":
         return np.split(first, np.cumsum(params["sizes"])[:-1], LEAD + params["axis"])
     if name == "concatenate":
@@ -114,7 +115,8 @@ def _dot(operands: list[np.ndarray], contracted: Any, batched: Any) -> np.ndarra
         array = array.transpose(*range(LEAD), *(LEAD + a for a in (*batched[side], *owns[side], *contracted[side])))
         gap = start + (0 if side else len(owns[0]))
         aligned.append(array[(slice(None),) * gap + (None,) * len(owns[1 - side])])
-    return contract(*aligned, tuple(range(aligned[0].ndim - len(contracted[0]), aligned[0].ndim)))
+    left, right = aligned
+    return contract(left, right, tuple(range(left.ndim - len(contracted[0]), left.ndim)))
 
 
 def _by_vmap(function: Callable[..., Any], static: Hashable, arguments: Any, lead: int = LEAD) -> Any:

@@ -44,7 +44,7 @@ class Products:
 
 
 def multiply(a: np.ndarray | Products, b: np.ndarray | Products) -> np.ndarray | Products:
-    """The product, unformed if it would outgrow both factors. The first axis has no say, so its length changes nothing."""
+    """The product, unformed if it would outgrow both factors. The first axis, of configurations, has no say."""
     if isinstance(a, Products):
         return a.times(dense(b))
     if isinstance(b, Products):

@@ -17,7 +17,7 @@ def column_space(matrices: np.ndarray) -> np.ndarray:
 
 
 def ranks(matrices: np.ndarray) -> np.ndarray:
-    triangles = np.linalg.qr(unit_columns(matrices)[0], mode="r")
+    triangles = np.asarray(np.linalg.qr(unit_columns(matrices)[0], mode="r"))
     found, doubtful = np.full(len(matrices), triangles.shape[1]), ~_clearly_full_rank(triangles)
     found[doubtful] = _significant(np.linalg.svdvals(triangles[doubtful])).sum(1)
     return found

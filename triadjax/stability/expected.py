@@ -122,16 +122,15 @@ def peaks(systems: Systems, spectrum: Spectrum, rate: np.ndarray, rows: np.ndarr
     return np.concatenate(tiles.in_parallel(peak, np.array_split(rows, pieces)))
 
 
-def fixed_point_errors(batch: Batch, spectrum: Spectrum, starts: Starts) -> Columns:
-    """The value error at the fixed point, beside the least that these features allow."""
+def fixed_point_errors(batch: Batch, spectrum: Spectrum, starts: Starts, cause: np.ndarray) -> Columns:
+    """The value error at the fixed point, unless rounding decides where that is, and the least that features allow."""
     span, truth = batch.scoring["span"], batch.scoring["truth"].take(starts.rows).expand()
     w = starts.fixed_points(spectrum)[:, : batch.structure.dim, None]
     coordinates = span.values["coordinates"]
-    gap = ((coordinates if len(coordinates) == 1 else coordinates[span.index[starts.rows]]) @ w)[..., 0] - truth[
-        "inside"
-    ]
+    coordinates = coordinates if len(coordinates) == 1 else coordinates[span.index[starts.rows]]
+    errors = np.sqrt((((coordinates @ w)[..., 0] - truth["inside"]) ** 2).sum(1) + truth["outside"])[starts.index]
     return {
-        "fixed_point_rmsve": np.sqrt((gap**2).sum(1) + truth["outside"])[starts.index],
+        "fixed_point_rmsve": np.where(cause == CAUSE["drift"], np.nan, errors),
         "best_rmsve": np.sqrt(truth["outside"])[starts.index],
     }
 

@@ -33,7 +33,8 @@ def predict_batch(batch: Batch, systems: Systems | None = None, full: bool = Fal
         return _with_reward_noise(batch, predict_sampled(batch, full, seeds))
     systems = systems or systems_of(batch)
     spectrum, starts = spectrum_of(systems), Starts(systems)
-    return predict_expected(batch, systems, spectrum, starts) | fixed_point_errors(batch, spectrum, starts)
+    prediction = predict_expected(batch, systems, spectrum, starts)
+    return prediction | fixed_point_errors(batch, spectrum, starts, prediction["cause"])
 
 
 def _with_reward_noise(batch: Batch, prediction: Columns) -> Columns:

@@ -72,7 +72,7 @@ def predict_sampled(batch: Batch, full: bool, seeds: int, rounds: int = 3) -> Co
         "lyapunov_stderr": paths.stderr[kind],
         "heavy_tailed": np.where(sign < 0, heavy[kind], np.nan),
         "infinite_variance": wild[kind],
-        **fixed_point_errors(batch, whole.spectrum, starts),
+        **fixed_point_errors(batch, whole.spectrum, starts, expected["cause"]),
     }
 
 
