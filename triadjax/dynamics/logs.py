@@ -21,7 +21,7 @@ _NEED_MODEL = ("rmsve", "rmsbe")  # true values, and the mean over every success
 
 def admit(problem: Any, log: Any, mode: str, axes: dict[str, Any], configurations: Any) -> tuple[Any, Log | None]:
     """A sweep's problem, which may be a log, and the log to replay."""
-    if not (is_log(problem) or isinstance(problem, Empirical)):
+    if not isinstance(problem, Empirical) and (isinstance(problem, Problem) or not is_log(problem)):
         return problem, None if log is None else read_log(log, rho=1)  # the problem's policies give the ratios
     if log is not None:
         raise ValueError("log= replays steps on a Problem, but this is a log itself; give only mode='logged'")

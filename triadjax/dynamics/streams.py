@@ -25,6 +25,7 @@ def _mix(bits: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
+@jax.jit  # traced once
 def random_bits(seed: Any, time: Any, purpose: Any) -> jax.Array:
     """64 random bits: output number `time` of the SplitMix64 generator that `seed` and `purpose` name.
 

@@ -88,11 +88,10 @@ def _gathered(per_step: Any, weights: Any, owner: Any, count: int) -> Any:
     """The weighted sums of the steps (the second axis) that have each owner."""
     xp = namespace(per_step, weights)
     rows = xp.broadcast_to(xp.moveaxis(per_step, 1, 0), (len(owner), len(per_step), *per_step.shape[2:]))
-    flat = rows.reshape(len(owner), -1)
+    flat = weights[:, None] * rows.reshape(len(owner), -1)
     if xp is np:
-        from scipy import sparse
-
-        sums = sparse.csc_array((weights, owner, np.arange(len(owner) + 1)), (count, len(owner))) @ flat
+        cells = owner.astype(int)[:, None] * flat.shape[1] + np.arange(flat.shape[1])
+        sums = np.bincount(cells.ravel(), flat.ravel(), count * flat.shape[1])
     else:
-        sums = jax.ops.segment_sum(weights[:, None] * flat, owner, count)
+        sums = jax.ops.segment_sum(flat, owner, count)
     return xp.moveaxis(sums.reshape(count, *rows.shape[1:]), 0, 1)

@@ -15,21 +15,8 @@ from triadjax.dynamics import programs
 ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp", "floor", "ceil"),
     *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "is_finite", "select_n", "convert_element_type"),
-    *(
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "tanh",
-        "logistic",
-        "sin",
-        "cos",
-        "sqrt",
-        "rsqrt",
-        "pow",
-        "integer_pow",
-        "square",
-    ),
+    *("exp", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos"),
+    *("sqrt", "rsqrt", "pow", "integer_pow", "square"),
     *("shift_left", "shift_right_logical", "shift_right_arithmetic", "stop_gradient", "copy", "copy_p"),
 }
 REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or"}
@@ -40,8 +27,11 @@ _FIT_IN_ONE_KERNEL = {
     *("dynamic_slice", "dynamic_update_slice", "gather", "while", "unstack", "rev", "tile", "xla_metadata_value"),
 }
 
-# Library reductions cost more to call than a tile takes. XLA's own merging of small loops would nest inside ours.
-OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "small-while-loop-hoisting"}
+OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
+    "xla_disable_hlo_passes": "small-while-loop-hoisting",  # its merged loops would nest inside ours
+    "xla_backend_optimization_level": 1,  # higher levels compile for longer and run no faster
+}
 
 
 def materialize(array: jax.Array) -> jax.Array:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from triadjax.algorithms import Algorithm, resolve
 from triadjax.algorithms.names import check_range
@@ -82,7 +81,7 @@ def make_grid(
     problem: Problem,
     algorithm: Any,
     axes: dict[str, Any],
-    configurations: pd.DataFrame | None = None,
+    configurations: Any = None,
     per_seed: Sequence[str] | str = (),
 ) -> Grid:
     if not isinstance(problem, Problem):
@@ -114,6 +113,8 @@ def _frames(
     """Each algorithm, with the columns of the given configurations that it runs."""
     if configurations is None:
         return [(item, {}) for item in algorithms]
+    import pandas as pd
+
     if not isinstance(configurations, pd.DataFrame) or configurations.empty:
         raise ValueError("configurations must be a DataFrame with a column per axis and at least one row")
     for name in configurations:

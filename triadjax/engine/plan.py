@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from triadjax.dynamics import logs, tiles
 from triadjax.dynamics.batch import MODES
@@ -97,8 +96,8 @@ def make_plan(
     curves: Sequence[str] | str | None = None,
     mean_curves: bool = False,
     dtype: str = "float64",
-    log: pd.DataFrame | None = None,
-    configurations: pd.DataFrame | None = None,
+    log: Any = None,
+    configurations: Any = None,
     per_seed: Sequence[str] | str = (),
     **axes: Any,
 ) -> Plan:

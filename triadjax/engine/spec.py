@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from triadjax.engine.grid import STACKS
 from triadjax.engine.plan import make_plan
@@ -98,6 +97,8 @@ def _arguments(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
         rows = _listed(spec["configurations"])
         if not all(isinstance(row, dict) for row in rows):
             raise ValueError("configurations must be a list of tables, such as [{ alpha = 0.1, gamma = 0.9 }]")
+        import pandas as pd
+
         spec["configurations"] = pd.DataFrame(rows)
 
     axes = {name: _axis(name, value) for name, value in grid.items() if name not in STACKS}
@@ -121,6 +122,8 @@ def _axis(name: str, value: Any) -> Any:
         raise ValueError(f"{name}.log runs from {start:g} to {stop:g}, but both must be positive; or use linear")
     exact = _SPACINGS[spacing](start, stop, count)
     if whole:
+        import pandas as pd
+
         return pd.unique(exact.round())
     # Twelve digits are the same on every machine, and let a table be filtered with gamma == 0.85.
     rounded = np.array([start, *(float(f"{number:.12g}") for number in exact[1:-1]), stop][:count])

@@ -9,25 +9,31 @@ _ENTRIES_AT_ONCE = 2**20
 
 def reachable(chain: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Which states some path from the `sources` mask visits."""
-    seen, frontier = sources.copy(), sources
-    while frontier.any():
-        frontier = (chain[frontier] > 0).any(0) & ~seen
-        seen |= frontier
-    return seen
+    return _distances(chain, sources) >= 0
 
 
 def closed_classes(chain: np.ndarray, sources: np.ndarray) -> list[np.ndarray]:
-    """The sets of states in which a walk from `sources` can end up for good."""
-    live = reachable(chain, sources)
-    origin = np.arange(len(chain)) == np.argmax(sources)
-    if reachable(chain.T, origin)[live].all():  # every walk comes back, which is usual, and spares SciPy's import
-        return [np.flatnonzero(reachable(chain, origin))]
-    from scipy.sparse import csgraph
+    """The sets of states in which a walk from `sources` can end up for good.
 
-    _, labels = csgraph.connected_components(chain > 0, connection="strong")
-    leaves = ((chain > 0) & (labels[:, None] != labels)).any(1)
-    closed = np.setdiff1d(labels[live], labels[leaves])
-    return [np.flatnonzero(labels == label) for label in closed]
+    SciPy's graph routines would take longer to import than a diagnosis takes.
+    """
+    distances, classes = _distances(chain, sources), []
+    while distances.max() >= 0:
+        farthest = np.arange(len(chain)) == distances.argmax()
+        ahead, behind = reachable(chain, farthest), reachable(chain.T, farthest)
+        if behind[ahead].all():
+            classes.append(np.flatnonzero(ahead))
+        distances[behind] = -1  # whatever leads here is in this class, or in none
+    return sorted(classes, key=min)
+
+
+def _distances(chain: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The fewest steps from `sources` to each state, or −1."""
+    distances, frontier, steps = np.full(len(chain), -1), sources, 0
+    while frontier.any():
+        distances[frontier], steps = steps, steps + 1
+        frontier = (chain[frontier] > 0).any(0) & (distances < 0)
+    return distances
 
 
 def stationary(chain: np.ndarray) -> np.ndarray:

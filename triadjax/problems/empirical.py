@@ -3,7 +3,6 @@
 from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 
 from triadjax.problems import checks
 from triadjax.problems.logged import Log
@@ -63,5 +62,7 @@ def _distinct_vectors(log: Log) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         )
     vectors = np.concatenate(log.features_at(np.arange(len(log))))
     vectors = np.add(vectors, 0, order="C")  # −0 becomes 0, so that equal vectors have equal bytes
+    import pandas as pd
+
     number = pd.factorize(vectors.view(f"V{8 * log.dim}").ravel().astype(object))[0]
     return vectors[np.unique(number, return_index=True)[1]], number[: len(log)], number[len(log) :]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from triadjax.problems import checks, tables
 
@@ -98,6 +97,8 @@ def fields(source: Any, renames: Mapping[str, str], has_table: bool, has_rho: bo
     truncated = columns.flags("truncated") if "truncated" in columns.left else np.zeros_like(terminated)
     episode = gamma = None
     if "episode" in columns.left:
+        import pandas as pd
+
         episode = pd.factorize(pd.Series(np.ravel(columns.left.pop("episode"))))[0]
         if len(episode) != columns.rows or episode.min() < 0:
             raise ValueError("episode must name an episode in every row")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from triadjax.problems import checks, delimited, files, log_columns, tables
 
@@ -79,6 +78,8 @@ class Log:
             return
         table = np.pad(self.feature_table(), ((0, 1), (0, 0)))
         following = np.where(self.terminated[rows], len(table) - 1, self.ids[1][rows])
+        import pandas as pd
+
         kind, pairs = pd.factorize(self.ids[0][rows] * len(table) + following)
         pooled = np.bincount(kind, weight[rows])
         for first in range(0, len(pairs), length):
@@ -89,6 +90,8 @@ class Log:
 def is_log(source: Any) -> bool:
     """Whether `source` is, or names a file of, logged transitions rather than a problem."""
     if not isinstance(source, str | os.PathLike):
+        import pandas as pd
+
         return isinstance(source, Log | pd.DataFrame | Mapping)
     path = Path(source)
     if path.suffix.lower() != ".npz":
@@ -125,11 +128,11 @@ def read_log(
         if columns is not None:
             raise ValueError("columns renames a table's columns, but this log has been read; give it with the table")
         log = source
-    elif isinstance(source, pd.DataFrame | Mapping):
-        log = Log("log", **fields(source))
     elif isinstance(source, str | os.PathLike):
         with tables.blaming(path := Path(source)):
             log = Log(path.stem, **fields(_load(path)))
+    elif is_log(source):
+        log = Log("log", **fields(source))
     else:
         raise ValueError(f"a log must be a DataFrame, a dict of arrays or a file's path, got {source!r:.80}")
     if rho is not None:

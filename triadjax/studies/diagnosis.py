@@ -1,5 +1,6 @@
 """Why one configuration diverges, or does not, and what to change."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -144,16 +145,19 @@ def _explain(batch: Batch, setting: Setting) -> Diagnosis:
     if not (structure.affine and structure.steady) or batch.mode == "logged":
         return found
 
-    analysis = Analysis.of(batch)
-    found = replace(found, **_modes(analysis, alpha), critical_gamma=remedies.critical_gamma(setting))
-    found = replace(found, alpha_max=float(row["alpha_max"]), notes=_notes(analysis, row))
-    if "alpha" in batch.axes and not structure.template.averages:
-        found = replace(found, **_sampled_limits(replace(setting, mode=setting.sampled_mode), found.alpha_max))
+    analysis, alpha_max = Analysis.of(batch), float(row["alpha_max"])
+    with ThreadPoolExecutor(1) as beside:  # the sampled limits mostly wait for the compiler
+        sampled = beside.submit(_sampled_limits, setting, alpha_max)
+        gamma = remedies.critical_gamma(setting)
+        if row["stable"] == 0 and not alpha_max > 0:
+            found = replace(found, remedies=remedies.structural_remedies(setting, gamma))
+    found = replace(found, **_modes(analysis, alpha), **sampled.result(), notes=_notes(analysis, row))
+    found = replace(found, alpha_max=alpha_max, critical_gamma=gamma)
     if row["stable"] != 0:
         return replace(found, unstable_weights={}, unstable_states={})
     if found.alpha_max > 0:
         return replace(found, remedies=[remedies.step_size_remedy(found.alpha_max, found.alpha_max_mean_square)])
-    return replace(found, remedies=remedies.structural_remedies(setting, found.critical_gamma))
+    return found
 
 
 def _modes(analysis: Analysis, alpha: float) -> dict[str, Any]:
@@ -175,7 +179,11 @@ def _largest_shares(vector: np.ndarray) -> dict[int, float]:
     return {int(i): float(shares[i]) for i in np.argsort(-shares.round(9), kind="stable")[:8] if shares[i] >= 0.02}
 
 
+@tiles.computing()
 def _sampled_limits(setting: Setting, alpha_max: float) -> dict[str, Any]:
+    if "alpha" not in setting.algorithm.hyperparameters() or setting.algorithm.averages:
+        return {}
+    setting = replace(setting, mode=setting.sampled_mode)
     try:
         batch = setting.batch()
         mean_square = float(mean_square_limit(Analysis.of(batch))[0])

@@ -1,14 +1,12 @@
 """Changes that make an unstable configuration stable, each found and checked by prediction."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from triadjax.algorithms import Algorithm, Ridge, TargetNetwork, resolve
-from triadjax.dynamics import tiles
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.systems import systems_of
 from triadjax.engine.grid import make_grid
@@ -86,14 +84,8 @@ def critical_gamma(setting: Setting) -> float:
 
 def structural_remedies(setting: Setting, gamma: float) -> list[Remedy]:
     """Ways out of an instability that no small step size cures. `gamma` is the critical discount."""
-
-    def attempt(search: Callable[[Setting], Remedy | None]) -> Remedy | None:
-        with tiles.computing():
-            return search(setting)
-
-    searches = [lambda setting: _discount(setting, gamma), _behavior, _trace, _period, _ridge, _method]
-    with ThreadPoolExecutor(tiles.CORES) as pool:  # each compiles its own algorithm
-        return [remedy for remedy in pool.map(attempt, searches) if remedy]
+    found = [_discount(setting, gamma), *(search(setting) for search in (_behavior, _trace, _period, _ridge, _method))]
+    return [remedy for remedy in found if remedy]
 
 
 def step_size_remedy(mean: float, mean_square: float) -> Remedy:
