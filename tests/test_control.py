@@ -70,6 +70,14 @@ def test_expected_runs_match_a_plain_loop(name, behavior):
     assert_allclose(errors, np.sqrt([*squares, projected @ projected]), rtol=1e-5)
 
 
+def test_the_behaviour_is_followed_to_its_visits_in_a_large_problem_too():
+    features = np.random.default_rng(0).normal(size=(24, 2, 3))
+    problem, w = tj.problems.random_mdp(24, 2, episodic=True, gamma=GAMMA).replace(features=features), np.ones(3)
+    expected = one_update("q_learning", problem, steps_of(problem, acting(problem, w, 0.3)), w, 0 * w, None)[0]
+    result = tj.sweep(problem, "q_learning", alpha=ALPHA, epsilon=0.3, steps=1, predict=False)
+    assert_allclose(result.weights[0], expected, rtol=1e-7)
+
+
 @pytest.mark.parametrize("name", ["q_learning", "qrc", "q_learning+target"])
 def test_a_log_is_replayed_step_by_step(name):
     problem, rng = small(), np.random.default_rng(1)

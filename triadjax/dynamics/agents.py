@@ -43,7 +43,7 @@ class Mean:
 
     def step(self, inputs: Inputs, run: Run, time: Any) -> Run:
         learner = Latest(self.world, self.structure.at(inputs), inputs)
-        t = learner.whole_table(run.weights)
+        t = self.world.steps(learner.rule, run.weights, inputs["features"], inputs["gamma"])
         if learner.rule.memory == "episode":  # the mean return is the true value
             t = t._replace(reward=inputs["truth"].ravel(), gamma=0)
         return run._replace(weights=learner.advance(run.weights, t, time))

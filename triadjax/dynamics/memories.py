@@ -70,7 +70,7 @@ class Latest:
         return add(weights, self.algorithm.apply(weights, self.algorithm.update(weights, None, t)[0], time))
 
     def whole_table(self, weights: Weights) -> Steps:
-        return self.world.steps(self.algorithm, weights, self.inputs["features"], self.inputs["gamma"])
+        return self.world.table(self.rule, weights, self.inputs["features"], self.inputs["gamma"])
 
     @property
     def rule(self) -> Any:

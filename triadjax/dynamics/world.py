@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from triadjax.algorithms.base import Algorithm, Weights, static
+from triadjax.algorithms.base import Weights, static
 from triadjax.algorithms.control import Control, best, greedy
 from triadjax.algorithms.parametric import Steps
 from triadjax.dynamics.measures import square_norm
@@ -18,6 +18,8 @@ from triadjax.dynamics.rollout import Inputs, repeat
 from triadjax.dynamics.spans import column_space
 from triadjax.dynamics.tiles import Axis, combinations
 from triadjax.problems import Problem
+
+_LARGEST_INLINE_SOLVE = 20  # states; beyond it a library call for each run beats eliminating in all the runs at once
 
 
 @jax.tree_util.register_dataclass
@@ -42,16 +44,15 @@ class World:
             tables = problem.target_chain[:, None], problem.target_rewards[:, None], only > 0, only, only
         return World(*tables, problem.state_weights, problem.start, "state_weights" in problem.keywords())  # type: ignore[call-arg]
 
-    def steps(self, algorithm: Algorithm, weights: Weights, features: Any, gamma: Any, forced: Any = None) -> Steps:
-        """Every pair of a state and an action, weighted by how often the behaviour at these weights takes it."""
-        rule, behavior, target, states = algorithm.core, self.behavior, self.target, self.state_weights
-        if isinstance(rule, Control) and rule.acts:
+    def table(self, rule: Any, weights: Weights, features: Any, gamma: Any, forced: Any = None) -> Steps:
+        """Every pair of a state and an action, as yet without a weight."""
+        behavior, target = self.behavior, self.target
+        if _acts(rule):
             behavior = target = rule.policy(weights, features, self.available, self.behavior, forced)
-            states = states if self.weights_given else self.visits(behavior)
         return Steps(
             features=features,
             next_features=features,
-            weight=(states[:, None] * behavior).ravel(),
+            weight=None,
             reward=self.rewards.ravel(),
             gamma=gamma,
             arrivals=self.arrivals.reshape(self.rewards.size, -1),
@@ -60,6 +61,12 @@ class World:
             target=target,
             greedy=forced,
         )
+
+    def steps(self, rule: Any, weights: Weights, features: Any, gamma: Any, forced: Any = None) -> Steps:
+        """`table`, weighted by how often the behaviour at these weights takes each pair."""
+        t = self.table(rule, weights, features, gamma, forced)
+        states = self.visits(t.behavior) if _acts(rule) and not self.weights_given else self.state_weights
+        return t._replace(weight=(states[:, None] * t.behavior).ravel())
 
     def visits(self, policy: jax.Array) -> jax.Array:
         """The long-run share of steps in each state. A restart every few billion steps settles reducible chains."""
@@ -71,7 +78,10 @@ class World:
             column = pick(system, k)
             return system - (lax.dynamic_index_in_dim(system, k, 1) / pick(column, k)) * (column - pick(identity, k))
 
-        visits = repeat(count, eliminate, jnp.concatenate([flow, self.start[None]]))[-1]
+        if count > _LARGEST_INLINE_SOLVE:
+            visits = jnp.linalg.solve(flow.T, self.start)
+        else:
+            visits = repeat(count, eliminate, jnp.concatenate([flow, self.start[None]]))[-1]
         return visits / visits.sum()
 
     def errors(self, inputs: Inputs, values: jax.Array, w: jax.Array, names: tuple[str, ...]) -> dict[str, jax.Array]:
@@ -95,6 +105,10 @@ class World:
         slack = float(jnp.finfo(truth.dtype).eps) ** 0.6 * jnp.abs(truth).max()
         optimal = truth >= best(truth, self.available)[:, None] - slack
         return self.state_weights @ jnp.where(optimal, greedy(preferences, self.available), 0).sum(1)
+
+
+def _acts(rule: Any) -> bool:
+    return isinstance(rule, Control) and rule.acts
 
 
 def projects(rule: Any) -> bool:

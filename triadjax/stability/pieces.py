@@ -41,7 +41,7 @@ class Pieces:
     def change(self, inputs: dict, y: jax.Array, greedy: Any, time: Any = 0, bonus: Any = 0) -> jax.Array:
         """The expected change of all the weights y, if each pair's reward were higher by `bonus`."""
         algorithm, weights = self.structure.at(inputs), self.structure.unflatten(y)
-        t = self.world.steps(algorithm, weights, inputs["features"], inputs["gamma"], greedy)
+        t = self.world.steps(algorithm.core, weights, inputs["features"], inputs["gamma"], greedy)
         steps: Any = t._replace(reward=t.reward + bonus)
         increments, _ = algorithm.update(weights, None, steps)
         return self.structure.flatten(algorithm.apply(weights, increments, time))
