@@ -67,7 +67,12 @@ class Latest:
         return self.advance(weights, t, time), None
 
     def advance(self, weights: Weights, t: Any, time: Any) -> Weights:
-        return add(weights, self.algorithm.apply(weights, self.algorithm.update(weights, None, t)[0], time))
+        new = add(weights, self.algorithm.apply(weights, self.algorithm.update(weights, None, t)[0], time))
+        if self.rule.network is None:
+            return new
+        # A zero that waits for w lets XLA overwrite an optimizer's moments, which w reads, without copying them first.
+        zero = 0 * jnp.isnan(new["w"][0]).astype(new["w"].dtype)
+        return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype) if leaf.ndim else leaf, new) | {"w": new["w"]}
 
     def whole_table(self, weights: Weights) -> Steps:
         return self.world.table(self.rule, weights, self.inputs["features"], self.inputs["gamma"])
