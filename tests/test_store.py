@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 
 import triadjax as tj
 from triadjax.algorithms import DQN, TD, Network, NeuralTD, with_optimizer
+from triadjax.dynamics import tiles
 from triadjax.engine import plan as plans
 from triadjax.engine import sweep as sweeps
 from triadjax.engine.describe import needs
@@ -330,3 +332,25 @@ def test_float32_changes_the_runs_a_little_and_the_prediction_not_at_all(tmp_pat
     assert moderate.sum() > 4
     np.testing.assert_allclose(single.runs.final_rmsve[moderate], double.runs.final_rmsve[moderate], rtol=1e-3)
     assert "contradiction" not in single.summary.agreement.tolist()
+
+
+def test_an_interrupt_stops_the_chunk_in_hand(tmp_path, monkeypatch):
+    begun, interrupted, ended, pieces = (*(threading.Event() for _ in range(3)), [])
+
+    def compute(plan, chunk):
+        if chunk.first == 0:
+            begun.wait()
+            raise KeyboardInterrupt
+        begun.set()
+        interrupted.wait()
+        try:
+            tiles.in_parallel(pieces.append, range(8))
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(sweeps, "compute", compute)
+    with pytest.raises(KeyboardInterrupt, match="again to resume"):
+        tj.sweep(BAIRD, out=tmp_path, **GRID)
+    interrupted.set()
+    assert ended.wait(60)
+    assert not pieces

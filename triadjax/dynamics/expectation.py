@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ Inputs = dict[str, Any]
 
 PROBE = 2.0**200  # so large that an affine map's offset vanishes beside it
 _UNVISITED = 1e-60  # traces can flow through a state that is never updated
-_ENTRIES_AT_ONCE = 2**23
+_ENTRIES_AT_ONCE = 2**24
 
 
 @jax.tree_util.register_dataclass
@@ -122,8 +123,9 @@ class Expectation:
             edges, mixed = self.outcomes.edges, self.outcomes.mixture @ features
             inputs = inputs | {"features": np.concatenate([features, mixed], 1)}
         length = max(1, _ENTRIES_AT_ONCE // self.structure.size**2)
-        for first in range(0, len(edges.state), length):
-            part = jax.tree.map(lambda column, rows=slice(first, first + length): column[rows], edges)
+        count = len(edges.state) if namespace(edges) is jnp else np.flatnonzero(edges.probability)[-1] + 1  # no padding
+        for first in range(0, count, length):
+            part = jax.tree.map(itemgetter(slice(first, min(first + length, count))), edges)
             yield replace(self, edges=part, outcomes=None), inputs
 
 

@@ -4,8 +4,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)  # for threads that Ctrl-C does not reach
 _WORKER = "triadjax-core"
 _POOL = ThreadPoolExecutor(CORES, _WORKER)
 _COMPILING: dict[Any, threading.Lock] = {}
@@ -105,7 +107,11 @@ def computing() -> Iterator[None]:
 def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """`function` on every core; or on this one, if it is already one of them."""
 
+    stop = STOP.get()
+
     def work(item: Item) -> Output:
+        if stop is not None and stop.is_set():
+            raise CancelledError
         with computing():
             return function(item)
 

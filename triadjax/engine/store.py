@@ -11,7 +11,6 @@ import threading
 import time
 import uuid
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32  # zlib's checksum, ten times as fast
 
 from triadjax.engine.result import Result
 from triadjax.problems import Problem
@@ -252,7 +252,7 @@ def _signature(path: Path) -> dict[str, int]:
     size = checksum = 0
     with path.open("rb", buffering=0) as file:
         while block := file.read(_BLOCK_BYTES):
-            size, checksum = size + len(block), zlib.crc32(block, checksum)
+            size, checksum = size + len(block), crc32(block, checksum)
     return {"bytes": size, "crc32": checksum}
 
 
@@ -267,13 +267,13 @@ class _SigningFile(io.BufferedWriter):
         view = memoryview(content)
         for start in range(0, len(view), _BLOCK_BYTES):
             block = view[start : start + _BLOCK_BYTES]
-            self.signature["crc32"] = zlib.crc32(block, self.signature["crc32"])
+            self.signature["crc32"] = crc32(block, self.signature["crc32"])
             self.signature["bytes"] += super().write(block)
         return len(view)
 
 
 def _checksum(receipt: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(receipt, sort_keys=True).encode())
+    return crc32(json.dumps(receipt, sort_keys=True).encode())
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:

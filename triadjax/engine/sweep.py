@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from triadjax.dynamics import tiles
 from triadjax.engine.compute import Part, compute
 from triadjax.engine.describe import describe, machine, needs
 from triadjax.engine.fingerprint import fingerprint
@@ -138,7 +140,8 @@ def _run(plan: Plan, chunks: Sequence[Chunk], keep: Keep, dask: Any, progress: b
 
 def _two_at_a_time(work: Callable[[Chunk], Chunk], chunks: Sequence[Chunk]) -> Generator[Chunk, None, None]:
     """So that one chunk's tables are built and written while the other's runs keep the cores busy."""
-    pool, waiting = ThreadPoolExecutor(2), iter(chunks)
+    stop, waiting = threading.Event(), iter(chunks)
+    pool = ThreadPoolExecutor(2, initializer=tiles.STOP.set, initargs=(stop,))
     try:
         running = {pool.submit(work, chunk) for chunk in itertools.islice(waiting, 2)}
         while running:
@@ -149,6 +152,7 @@ def _two_at_a_time(work: Callable[[Chunk], Chunk], chunks: Sequence[Chunk]) -> G
         pool.shutdown()  # the other chunk is worth keeping; only Ctrl-C does not wait for it
         raise
     finally:
+        stop.set()
         pool.shutdown(wait=False)
 
 

@@ -91,9 +91,6 @@ def predict_expected(batch: Batch, systems: Systems, spectrum: Spectrum, starts:
         np.int8(CAUSE["marginal"]),
     )
     condition = spectrum.condition[index]
-    peak = np.full(len(batch), np.nan)
-    if len(rows := np.flatnonzero(stable & (condition > _LARGE_TRANSIENT))):
-        peak[rows] = peaks(systems, spectrum, rate, rows)
     transient = np.log(np.minimum(spectrum.condition, 1e16))[index]
     monotone = (condition < _LARGE_TRANSIENT) & (batch.structure.size == batch.structure.dim) & stable
     return {
@@ -105,9 +102,22 @@ def predict_expected(batch: Batch, systems: Systems, spectrum: Spectrum, starts:
         "horizon": (DECISIVE_GROWTH + transient) / np.abs(rate) + 16 * systems.period[index] * batch.structure.cyclic,
         "fragile": (~stable & ~diverges) | (condition > _FRAGILE),
         "excited": diverges,
-        "transient_peak": peak,
         "_monotone": monotone,
     }
+
+
+def large_transients(systems: Systems, spectrum: Spectrum, prediction: Columns) -> np.ndarray:
+    """`peaks`, for the stable configurations whose errors might grow a thousandfold on the way; NaN for the others."""
+    peak, index = np.full(len(systems.index), np.nan), systems.index
+    if len(rows := np.flatnonzero((prediction["stable"] == 1) & (spectrum.condition > _LARGE_TRANSIENT)[index])):
+        # No entry can grow while each new one is an average of the old, as in a table.
+        matrices = spectrum.change[..., :-1]
+        own, total = -np.diagonal(matrices, axis1=1, axis2=2), np.abs(matrices).sum(2)
+        averages_below = np.where((total <= 2 * own * (1 + 1e-12)).all(1), 1 / own.max(1), 0)
+        rows = rows[systems.scale.take(rows).expand() > averages_below[index[rows]]]
+    if len(rows):
+        peak[rows] = peaks(systems, spectrum, prediction["predicted_rate"], rows)
+    return peak
 
 
 def peaks(systems: Systems, spectrum: Spectrum, rate: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.systems import Systems, systems_of
 from triadjax.stability.control import predict_control
-from triadjax.stability.expected import Starts, fixed_point_errors, predict_expected
+from triadjax.stability.expected import Starts, fixed_point_errors, large_transients, predict_expected
 from triadjax.stability.sampled import predict_sampled
 from triadjax.stability.spectrum import spectrum_of
 from triadjax.stability.verdicts import CAUSE, CONVERGES, UNDECIDED, Columns, unpredicted
@@ -34,6 +34,7 @@ def predict_batch(batch: Batch, systems: Systems | None = None, full: bool = Fal
     systems = systems or systems_of(batch)
     spectrum, starts = spectrum_of(systems), Starts(systems)
     prediction = predict_expected(batch, systems, spectrum, starts)
+    prediction["transient_peak"] = large_transients(systems, spectrum, prediction)
     return prediction | fixed_point_errors(batch, spectrum, starts, prediction["cause"])
 
 
