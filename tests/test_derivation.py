@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 
 import triadjax as tj
 from triadjax.algorithms import TD
-from triadjax.dynamics import broadcast, expectation, spans, tiles, traces
+from triadjax.dynamics import broadcast, cores, expectation, spans, traces
 from triadjax.dynamics.products import dense
 from triadjax.problems import chains
 
@@ -40,7 +40,7 @@ def unlisted(_, x, m, n):
 def test_broadcasting_equals_a_loop(function, leads):
     rng, lead = np.random.default_rng(0), np.broadcast_shapes(*leads)
     arguments = rng.normal(size=(*leads[0], 4)), rng.normal(size=(*leads[1], 3, 4)), rng.integers(0, 9, leads[2])
-    with tiles.exact():
+    with cores.exact():
         results, one = broadcast.over(function, None, *arguments), jax.jit(function)
         for index in np.ndindex(lead):
             wanted = one(None, *(np.broadcast_to(a, (*lead, *a.shape[3:]))[index] for a in arguments))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import triadjax as tj
 from triadjax.algorithms import TD
-from triadjax.dynamics import streams, tiles
+from triadjax.dynamics import cores, streams, tiles
 from triadjax.dynamics.lanes import Batcher
 from triadjax.dynamics.low_rank import LowRankBatcher
 from triadjax.dynamics.structure import inspect
@@ -35,7 +35,7 @@ def rmsve(problem, gamma, w):
 
 
 def stream(problem, mode, seeds, steps):
-    with tiles.exact():
+    with cores.exact():
         chain = streams.chain_of(problem, mode)
         return jax.tree.map(
             lambda column: column[np.asarray(streams.walk(chain, np.array(seeds), np.arange(steps)))], chain.edges
@@ -191,7 +191,7 @@ def test_lanes_equal_vmap(batcher):
         return [*pieces, jnp.concatenate(jnp.split(x, 2)[::-1]), m.sum(), (x + x[0] * m[1] + x[1] * m[2]) @ m[3]]
 
     rng = np.random.default_rng(0)
-    with tiles.exact():
+    with cores.exact():
         shared, varying = (
             {"m": jnp.array(rng.normal(size=(4, 4))), "i": jnp.array(2)},
             {"x": jnp.array(rng.normal(size=(4, 5)))},
@@ -212,7 +212,7 @@ def test_structure_is_proved_not_probed():
 
             return {"w": -self.alpha * t.rho * jax.grad(loss)(weights["w"])}, traces
 
-    with tiles.exact():
+    with cores.exact():
         assert not inspect(Clipped(), ("alpha",), 8, 8).affine
     table = tj.predict(tj.problems.baird(), [Clipped(), ByGradient(), "td"])
     assert table.predicted.tolist() == ["undecided", "diverges", "diverges"]
@@ -249,6 +249,7 @@ def test_the_accelerators_program_gives_the_same_runs(mode, monkeypatch):
     problem = tj.problems.random_mdp(5, 2, 3)
     on_cpu = tj.sweep(problem, **arguments)
     monkeypatch.setattr(tiles, "_ON_CPU", tiles._ON_ACCELERATOR)
+    monkeypatch.setattr(tiles, "_HURRIED", tiles._ON_ACCELERATOR)
     by_vmap = tj.sweep(problem, **arguments)
     np.testing.assert_allclose(by_vmap.weights, on_cpu.weights, rtol=1e-9, atol=1e-12)
     assert by_vmap.summary.predicted.equals(on_cpu.summary.predicted)

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 
 import triadjax as tj
 from triadjax import algorithms, problems
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.systems import systems_of
 from triadjax.engine.grid import make_grid
 
@@ -27,7 +27,7 @@ def agree(actual, figures, decimals=6):
 
 def derived(problem, algorithm="td", **axes):
     """A and b of the expected update b − Aw, per unit of step size, for each configuration."""
-    with tiles.exact():
+    with cores.exact():
         grid = make_grid(problem, algorithm, axes)
         systems = systems_of(grid.batch(grid.blocks[0], 0, grid.size, "expected"))
     step = systems.step[systems.index]
@@ -133,7 +133,7 @@ def test_why_residual_gradient_is_slow_on_baird():
 
 def test_the_six_state_star_step_by_step():
     star, td, shared = problems.baird_six_state(), algorithms.TD(alpha=0.1), []
-    with tiles.exact():
+    with cores.exact():
         state = td.init(np.ones(7))
         for features in star.features:
             state = td.step(state, tj.Transition(features, 0.0, 0.99, star.features[5]))
@@ -227,7 +227,7 @@ def test_the_variance_of_one_unit_of_emphasis_grows_without_bound():
             traces = etd.learn({"w": x}, traces, tj.Transition(x, 0.0, 0.9, x, rho))[1]
         return traces["follow_on"]
 
-    with tiles.exact():
+    with cores.exact():
         paths = np.array(list(itertools.product([0.0, 2.0], repeat=4)))
         unit = np.asarray(jax.vmap(lambda ratios: follow_on(1.0, ratios) - follow_on(0.0, ratios))(paths))
     agree([unit.mean(), unit.var()], [0.9**4, 1.62**4 - 0.81**4], 10)

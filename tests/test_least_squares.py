@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import triadjax as tj
 from triadjax.algorithms.pseudo_inverse import pseudo_inverse
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 
 PROBLEM = tj.problems.random_mdp(8, 2, 3, gamma=0.5, seed=1)
 PHI, UNITS = PROBLEM.features, 10.0 ** np.arange(-9, 10, 3)
@@ -28,7 +28,7 @@ def lstd_weights(stack, dtype="float64"):
     a, b, c = (
         np.array(each, dtype) for each in zip(*(key_matrices(PROBLEM.replace(features=x)) for x in stack), strict=True)
     )
-    with tiles.exact():
+    with cores.exact():
         return np.asarray(STEP({"w": 0 * b}, {"a": a, "b": b, "c": c}, 0)["w"])
 
 
@@ -59,7 +59,7 @@ def test_the_pseudo_inverse_is_numpys_at_every_rank():
     rng = np.random.default_rng(0)
     matrices = np.array([rng.normal(size=(7, rank)) @ rng.normal(size=(rank, 5)) for rank in range(6)])
     matrices[2:4, :, 1] = 0
-    with tiles.exact():
+    with cores.exact():
         assert_allclose(jax.jit(jax.vmap(pseudo_inverse))(matrices), np.linalg.pinv(matrices, 1e-12), atol=1e-11)
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import triadjax as tj
 from triadjax import algorithms
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.systems import systems_of
 from triadjax.engine.grid import make_grid
 
@@ -114,7 +114,7 @@ def derived(algorithm):
 
 @pytest.fixture(autouse=True)
 def float64():
-    with tiles.exact():
+    with cores.exact():
         yield
 
 

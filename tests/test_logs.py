@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import triadjax as tj
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.problems import empirical, logged
 
 coverage = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "sweeps/log_coverage.py")))
@@ -181,7 +181,7 @@ def test_the_margins_are_those_of_the_rules_themselves():
         return -jax.jacfwd(lambda w: means(td, w)["w"])(w), iteration, means(lstd, w)["a"], means(fitted, w)["c"]
 
     axes = tj.Transition(0, 0, 0, 0, 0, None, None, None)
-    with tiles.exact():
+    with cores.exact():
         td, iteration, lstd, gram = jax.device_get(derived(np.zeros(3)))
     whiten = np.linalg.inv(np.linalg.cholesky(gram))
     margins = tj.diagnose(LOG, resamples=0).margins

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import triadjax as tj
 from triadjax.algorithms import A2C, DQN, MLP, PPO, Network, NeuralMonteCarlo, NeuralTD, Spiral, SpiralTD
 from triadjax.algorithms.actor_critic import Trajectory
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.streams import random_bits
 
 PROBLEM = tj.problems.random_mdp(5, 2, 3, episodic=True, gamma=0.9)
@@ -69,7 +69,7 @@ def trained(log, draw, valuer, picker, w):
         change, state = adam.update(jax.grad(loss)(w), state)
         return w + change, state
 
-    with tiles.exact():
+    with cores.exact():
         adam = optax.adam(0.01)
         frozen, state = w, adam.init(w)
         for time in log.index:
@@ -131,7 +131,7 @@ def test_actor_critic_updates_by_hand(rule):
     actor = (~clipped * ratio * advantage)[:, None] * (action - after)
     wanted = np.column_stack([x @ old[0] + advantage - x @ new[0], actor]).T @ x / 6
     t = Trajectory(old.ravel(), x, np.ones((6, 2), bool), action, reward, there, 0.9 * going, np.arange(6) // 3, 0.9)
-    with tiles.exact():
+    with cores.exact():
         assert_allclose(rule.update({"w": new.ravel()}, None, t)[0]["w"], 0.01 * wanted.ravel())
 
 
@@ -142,7 +142,7 @@ def test_each_seed_draws_its_own_network_whatever_the_grid():
     network = Network(lambda params, x: jnp.tanh(params["matrix"] @ x), init)
     arguments = {"mode": "markov", "steps": 40, "replay": False, "alpha": 1e-12}
     weights = tj.sweep(PROBLEM, DQN(network=network), seeds=[4, 9], **arguments).weights
-    with tiles.exact():
+    with cores.exact():
         for seed, w in zip([4, 9], weights, strict=True):
             assert_allclose(network.unravel(w, 3)["matrix"], init(jax.random.key(seed), np.ones(3))["matrix"])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import triadjax as tj
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.studies.landscape import Landscape, log_radius
 
 
@@ -71,7 +71,7 @@ def test_a_users_rule_is_searched_through_its_own_update():
 def test_the_searched_rate_is_the_predicted_one(algorithm):
     problem = tj.problems.random_mdp(4, 2, 2, episodic=True)
     other = problem.replace(behavior=problem.behavior[:, ::-1])
-    with tiles.exact():
+    with cores.exact():
         rate = jax.jit(Landscape.rate)(Landscape.of(problem, algorithm, {}), behavior=other.behavior)
     assert float(rate) == pytest.approx(tj.predict(other, algorithm)["predicted_rate"][0], rel=1e-9)
 
@@ -81,7 +81,7 @@ def test_the_gradient_is_the_eigenvalues_and_still_ascends_at_a_jordan_block():
         return jnp.log(jnp.abs(1 + jnp.linalg.eigvals(change)).max())
 
     gradient = jax.jit(jax.grad(log_radius))
-    with tiles.exact():
+    with cores.exact():
         rotating, jordan = jnp.array([[0.02, -0.3], [0.1, -0.05]]), jnp.array([[-0.1, 1], [0, -0.1]])
         np.testing.assert_allclose(gradient(rotating), jax.jit(jax.grad(exact))(rotating), atol=1e-4)
         slope = gradient(jordan)

@@ -16,7 +16,7 @@ import pytest
 
 import triadjax as tj
 from triadjax.algorithms import DQN, TD, Network, NeuralTD, with_optimizer
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.engine import plan as plans
 from triadjax.engine import sweep as sweeps
 from triadjax.engine.describe import needs
@@ -344,7 +344,7 @@ def test_an_interrupt_stops_the_chunk_in_hand(tmp_path, monkeypatch):
         begun.set()
         interrupted.wait()
         try:
-            tiles.in_parallel(pieces.append, range(8))
+            cores.in_parallel(pieces.append, range(8))
         finally:
             ended.set()
 

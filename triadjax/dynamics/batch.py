@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from triadjax.dynamics import logs, measures, world
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.structure import Structure
-from triadjax.dynamics.tiles import Axis, combinations
 from triadjax.problems import Problem
 from triadjax.problems.empirical import Empirical
 

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from triadjax.algorithms.base import Transition
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.measures import MEASURES
 from triadjax.dynamics.model import Edges, edges_at, edges_of, logged_edges
 from triadjax.dynamics.spans import column_space
 from triadjax.dynamics.streams import Replay
 from triadjax.dynamics.structure import Structure
-from triadjax.dynamics.tiles import Axis, combinations
 from triadjax.problems import Problem, checks, tables
 from triadjax.problems.empirical import Empirical
 from triadjax.problems.logged import Log, is_log, read_log

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from triadjax.dynamics.axes import Axis, combinations
+from triadjax.dynamics.cores import in_slices
 from triadjax.dynamics.spans import column_space
-from triadjax.dynamics.tiles import Axis, combinations, in_slices
 from triadjax.problems import Problem
 
 MEASURES = ("rmsve", "rmspbe", "rmsbe", "weight_norm")

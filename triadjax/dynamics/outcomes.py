@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from triadjax.algorithms.base import Transition, Tree, Weights
+from triadjax.dynamics.axes import combinations
 from triadjax.dynamics.model import Edges, edges_of
 from triadjax.dynamics.programs import LINEAR, degree_of
 from triadjax.dynamics.structure import Structure
-from triadjax.dynamics.tiles import combinations
 from triadjax.problems import Problem
 
 _MOST_STATES = 4096  # `mixture` is dense

@@ -8,6 +8,7 @@ import numpy as np
 
 from triadjax.dynamics import tiles
 from triadjax.dynamics.agents import Agent, Mean, source_of
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.expectation import Expectation, Inputs, columns
 from triadjax.dynamics.expected import Affine, Averaged
@@ -16,7 +17,7 @@ from triadjax.dynamics.rollout import Rollout, Sampled, checkpoints
 from triadjax.dynamics.streams import Replay
 from triadjax.dynamics.structure import Structure
 from triadjax.dynamics.systems import Systems, derive
-from triadjax.dynamics.tiles import Axis, Outputs
+from triadjax.dynamics.tiles import Outputs
 from triadjax.dynamics.world import World
 from triadjax.problems import Problem
 
@@ -132,7 +133,7 @@ def _follow(systems: Systems, size: int, scoring: dict[str, Axis], schedule: Sch
 
     # A large matrix's power is computed once for all its inits, and only if that beats stepping.
     leap_cost = size**2 * (size * np.log2(2 * gap) + 2 * len(schedule.times))
-    powers = len(tiles.combinations([systems.index, systems.scale.index], count)[0]) if large else count
+    powers = len(combinations([systems.index, systems.scale.index], count)[0]) if large else count
     if gap == 1 or (large and leap_cost * powers > size**2 * schedule.steps * count):
         share = ["period", "system"] if large else ["period"]
         return roll(Affine(structure, leaps=False), axes, schedule, size, size**2, probe=True, share=share)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.broadcast import over
 from triadjax.dynamics.expectation import Expectation, Inputs
 from triadjax.dynamics.products import dense
 from triadjax.dynamics.structure import Structure
-from triadjax.dynamics.tiles import Axis
 from triadjax.dynamics.traces import mean_traces
 
 
@@ -86,7 +86,7 @@ def systems_of(batch: Batch) -> Systems:
         maps = {name: at_zero[name][other] + gamma * slope[other] for name, slope in slopes.items()}
     magnitude = np.abs(maps["magnitude"]) + np.abs(at_zero["magnitude"])[other]
     period = structure.cycle({name: unit.column(name) for name in structure.free})
-    inits, init = tiles.combinations([batch.axes["init"].index], len(batch))
+    inits, init = combinations([batch.axes["init"].index], len(batch))
     given = batch.axes["init"].take(inits).expand()
     starts = dense(over(Structure.start, structure, given[:, None, None]))[:, 0, 0]
     return Systems(
@@ -112,4 +112,4 @@ def derive(batch: Batch, function: Callable[[Expectation, Inputs, Any], Any], pe
     entries += len((expectation if per_step else expectation.outcomes or expectation).edges.state) * (
         per_step or structure.size**2
     )
-    return tiles.on_host(lambda inputs: function(expectation, inputs, mean_traces(expectation, inputs)), axes, entries)
+    return cores.on_host(lambda inputs: function(expectation, inputs, mean_traces(expectation, inputs)), axes, entries)

@@ -1,33 +1,22 @@
 """Running a function of one configuration over many: in cache-sized tiles, on every core and device."""
 
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from threadpoolctl import ThreadpoolController
 
 from triadjax.dynamics import xla
+from triadjax.dynamics.axes import Axis, combinations
+from triadjax.dynamics.cores import CORES, in_parallel
 from triadjax.dynamics.lanes import Batcher
 from triadjax.dynamics.low_rank import LowRankBatcher
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)  # for threads that Ctrl-C does not reach
-_WORKER = "triadjax-core"
-_POOL = ThreadPoolExecutor(CORES, _WORKER)
 _COMPILING: dict[Any, threading.Lock] = {}
 _COMPILED: set[Any] = set()
 
@@ -35,133 +24,6 @@ _CACHE_ENTRIES = 2048  # float64 entries of a tile's working state that stay in 
 _NARROWEST = 40  # LLVM unrolls a loop over fewer lanes instead of vectorising it
 _CALL_ENTRIES = 2**19  # inputs and outputs of one call
 _SMALL_CALL_ENTRIES = 2**14
-_HOST_ENTRIES = 2**20
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Axis:
-    """An input that varies: a table of its values (leading axis), and the row that each configuration uses."""
-
-    values: Any
-    index: np.ndarray
-
-    @staticmethod
-    def of(column: Any, count: int) -> "Axis":
-        """From one number, or one for each configuration."""
-        if np.ndim(column) == 0:
-            return Axis(np.array([column]), np.zeros(count, int))
-        return Axis(*np.unique(column, return_inverse=True))
-
-    def take(self, rows: Any) -> "Axis":
-        return Axis(self.values, self.index[rows])
-
-    def expand(self) -> Any:
-        if isinstance(self.values, np.ndarray):
-            return self.values[self.index]
-        return jax.tree.map(lambda table: table[self.index], self.values)
-
-
-@contextmanager
-def exact() -> Iterator[None]:
-    """Float64 and full-precision products, in this thread only."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        yield
-
-
-class _OneBlasThread:
-    """While any thread is inside, BLAS starts no threads of its own: they would spin, and starve ours."""
-
-    def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit = _blas("scipy.linalg" in sys.modules).limit(limits=1)
-            self._inside += 1
-
-    def __exit__(self, *_: Any) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
-
-
-@cache
-def _blas(with_scipy: bool) -> Any:
-    """SciPy loads a library of its own."""
-    return ThreadpoolController().select(user_api="blas")
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
-
-
-@contextmanager
-def computing() -> Iterator[None]:
-    """`exact`, for work that is spread over the cores here, and in which overflow is a result."""
-    with exact(), np.errstate(all="ignore"), _ONE_BLAS_THREAD:
-        yield
-
-
-def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
-    """`function` on every core; or on this one, if it is already one of them."""
-
-    stop = STOP.get()
-
-    def work(item: Item) -> Output:
-        if stop is not None and stop.is_set():
-            raise CancelledError
-        with computing():
-            return function(item)
-
-    items = list(items)
-    alone = len(items) == 1 or threading.current_thread().name.startswith(_WORKER)
-    return list(map(work, items) if alone else _POOL.map(work, items))
-
-
-def in_slices(function: Callable[[np.ndarray], np.ndarray], stack: np.ndarray) -> np.ndarray:
-    """`function` of a stack of small matrices, on every core if there are many."""
-    return np.concatenate(in_parallel(function, np.array_split(stack, min(CORES, 1 + len(stack) // 128))))
-
-
-def on_host(function: Callable[[dict[str, Any]], Any], axes: dict[str, Axis], entries: int) -> Any:
-    """`function` of slices of the configurations, each of which needs so many `entries` of memory.
-
-    Its inputs and results have a leading axis of configurations, of length 1 for whatever they all share.
-    """
-
-    def work(rows: np.ndarray) -> Any:
-        chosen = {name: axis.take(rows) for name, axis in axes.items()}
-        inputs = {
-            name: axis.take(slice(None) if np.ptp(axis.index) else slice(1)).expand() for name, axis in chosen.items()
-        }
-        return jax.tree.map(lambda a: a if len(a) == len(rows) else a.repeat(len(rows), 0), function(inputs))
-
-    count = len(next(iter(axes.values())).index)
-    parts = in_parallel(work, np.array_split(np.arange(count), min(count, 1 + count * entries // _HOST_ENTRIES)))
-    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
-
-
-def combinations(indices: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of these index columns in sorted order: (a row for each, the number of each row)."""
-    key, span = np.zeros(count, np.int64), 1
-    if count == 1:
-        return key, key
-    for index in indices:
-        low = int(index.min())
-        if (extent := int(index.max()) - low + 1) == 1:
-            continue
-        if span * extent > 2**62:
-            key, span = np.unique(key, return_inverse=True)[1], count
-        key *= extent
-        key += index - low if low else index
-        span *= extent
-    if span > 4 * count:
-        return np.unique(key, return_index=True, return_inverse=True)[1:]
-    rows = np.full(span, -1)
-    rows[key] = np.arange(count)
-    return rows[rows >= 0], (np.cumsum(rows >= 0) - 1)[key]
 
 
 @dataclass
@@ -196,6 +58,7 @@ def run(
     share: Sequence[str] = (),
     prefer: Sequence[str] = (),
     width: int | None = None,
+    hurried: bool = False,
 ) -> Outputs:
     """`kernel(configuration)` for each configuration. The kernel is a pytree, whose leaves are common to all.
 
@@ -206,6 +69,7 @@ def run(
         share: inputs that a tile must share, such as the bounds of a loop.
         prefer: inputs whose sharing saves more than a half-empty tile wastes.
         width: fixes the lanes in a tile and shares nothing more, so that any subset reuses the compiled code.
+        hurried: compile less thoroughly, for work that often takes less time than compiling it.
     """
     devices = jax.local_devices()
     on_cpu, count = devices[0].platform == "cpu", len(next(iter(axes.values())).index)
@@ -234,7 +98,7 @@ def run(
         varying = {name: axis.take(padded).expand() for name, axis in axes.items() if name not in shared}
         arguments = kernels[number % len(kernels)], common, jax.tree.map(lambda a: np.moveaxis(a, 1, -1), varying)
         with jax.default_device(devices[number % len(kernels)]):
-            program = _ON_CPU if on_cpu else _ON_ACCELERATOR
+            program = (_HURRIED if hurried else _ON_CPU) if on_cpu else _ON_ACCELERATOR
             _compile_once(program, arguments)
             return rows, jax.tree.map(np.asarray, program(*arguments, len(rows)))
 
@@ -315,4 +179,5 @@ def _accelerator_tile(kernel: Any, shared: dict, varying: dict) -> Any:
 
 
 _ON_CPU = jax.jit(partial(_run_tiles, _cpu_tile), compiler_options=xla.OPTIONS)
+_HURRIED = jax.jit(partial(_run_tiles, _cpu_tile), compiler_options=xla.HURRIED)
 _ON_ACCELERATOR = jax.jit(partial(_run_tiles, _accelerator_tile))

@@ -91,7 +91,7 @@ def _gathered(per_step: Any, weights: Any, owner: Any, count: int) -> Any:
     flat = weights[:, None] * rows.reshape(len(owner), -1)
     if xp is np:
         cells = owner.astype(int)[:, None] * flat.shape[1] + np.arange(flat.shape[1])
-        sums = np.bincount(cells.ravel(), flat.ravel(), count * flat.shape[1])
+        sums: Any = np.bincount(cells.ravel(), flat.ravel(), count * flat.shape[1])
     else:
         sums = jax.ops.segment_sum(flat, owner, count)
     return xp.moveaxis(sums.reshape(count, *rows.shape[1:]), 0, 1)

@@ -11,12 +11,12 @@ from jax import lax
 from triadjax.algorithms.base import Weights, static
 from triadjax.algorithms.control import Control, best, greedy
 from triadjax.algorithms.parametric import Steps
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.measures import square_norm
 from triadjax.dynamics.model import pick
 from triadjax.dynamics.planning import optimal_q
 from triadjax.dynamics.rollout import Inputs, repeat
 from triadjax.dynamics.spans import column_space
-from triadjax.dynamics.tiles import Axis, combinations
 from triadjax.problems import Problem
 
 _LARGEST_INLINE_SOLVE = 20  # states; beyond it a library call for each run beats eliminating in all the runs at once

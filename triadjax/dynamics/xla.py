@@ -30,8 +30,8 @@ _FIT_IN_ONE_KERNEL = {
 OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
     "xla_disable_hlo_passes": "small-while-loop-hoisting",  # its merged loops would nest inside ours
-    "xla_backend_optimization_level": 1,  # higher levels compile for longer and run no faster
 }
+HURRIED = OPTIONS | {"xla_backend_optimization_level": 1}  # compiles a third sooner; a linear step runs as fast
 
 
 def materialize(array: jax.Array) -> jax.Array:

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 
-from triadjax.dynamics import logs, tiles
+from triadjax.dynamics import cores, logs
+from triadjax.dynamics.axes import Axis
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.measures import MEASURES
 from triadjax.dynamics.simulate import Schedule, simulate
 from triadjax.dynamics.systems import systems_of
-from triadjax.dynamics.tiles import Axis, Outputs
+from triadjax.dynamics.tiles import Outputs
 from triadjax.dynamics.world import projects
 from triadjax.engine.grid import STACKS, Block
 from triadjax.engine.plan import Chunk, Plan
@@ -45,7 +46,7 @@ class Part:
 
 
 def compute(plan: Plan, chunk: Chunk) -> Part:
-    with tiles.computing():
+    with cores.computing():
         return _compute(plan, chunk)
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from triadjax.algorithms import Transition
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.rollout import Rollout
 from triadjax.dynamics.simulate import agent_of
@@ -78,7 +78,7 @@ def _algorithm(plan: Plan, block: Block) -> list[Any]:
     structure, template = block.structure, block.structure.template
     if _is_ours(template):
         return [block.label, structure.free, template]
-    with tiles.exact():
+    with cores.exact():
         batch = plan.grid.batch(block, 0, 1, plan.mode)
         axes = batch.axes | (batch.scoring if structure.parametric else {})
         inputs = {name: jax.tree.map(lambda table: table[0], axis.values) for name, axis in axes.items()}

@@ -11,10 +11,10 @@ import numpy as np
 
 from triadjax.algorithms import Algorithm, resolve
 from triadjax.algorithms.names import check_range
+from triadjax.dynamics.axes import Axis
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.rollout import DIVERGED
 from triadjax.dynamics.structure import Structure, inspect
-from triadjax.dynamics.tiles import Axis
 from triadjax.problems import Problem, checks
 
 STACKS = ("features", "init")  # axes of arrays, which tables show by position

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triadjax.dynamics import logs, tiles
+from triadjax.dynamics import cores, logs
 from triadjax.dynamics.batch import MODES
 from triadjax.dynamics.simulate import Schedule, step_cost
 from triadjax.dynamics.world import projects
@@ -111,7 +111,7 @@ def make_plan(
             raise checks.unknown(kind, name, known)
     if (mode == "logged") != (log is not None):
         raise ValueError("mode='logged' and log=, a DataFrame of transitions, go together; give both or neither")
-    with tiles.exact():
+    with cores.exact():
         grid = make_grid(problem, algorithm, axes, configurations, per_seed)
     for block in grid.blocks:
         if block.structure.parametric:

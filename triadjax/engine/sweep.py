@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.engine.compute import Part, compute
 from triadjax.engine.describe import describe, machine, needs
 from triadjax.engine.fingerprint import fingerprint
@@ -141,7 +141,7 @@ def _run(plan: Plan, chunks: Sequence[Chunk], keep: Keep, dask: Any, progress: b
 def _two_at_a_time(work: Callable[[Chunk], Chunk], chunks: Sequence[Chunk]) -> Generator[Chunk, None, None]:
     """So that one chunk's tables are built and written while the other's runs keep the cores busy."""
     stop, waiting = threading.Event(), iter(chunks)
-    pool = ThreadPoolExecutor(2, initializer=tiles.STOP.set, initargs=(stop,))
+    pool = ThreadPoolExecutor(2, initializer=cores.STOP.set, initargs=(stop,))
     try:
         running = {pool.submit(work, chunk) for chunk in itertools.islice(waiting, 2)}
         while running:

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from triadjax.dynamics.axes import groups
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.systems import Systems, systems_of
 from triadjax.stability.jumps import Jumps, expectation_of, has_infinite_variance, step_maps, step_sizes
 from triadjax.stability.moments import Moments
-from triadjax.stability.spectrum import Spectrum, groups, spectrum_of
+from triadjax.stability.spectrum import Spectrum, spectrum_of
 
 LARGEST_MAPS = 2**24  # entries of one system's per-step matrices
 

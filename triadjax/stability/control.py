@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from triadjax.algorithms.control import ExpectedSarsa, FittedQ, QLearning, Sarsa
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
+from triadjax.dynamics.axes import groups
 from triadjax.dynamics.batch import Batch
 from triadjax.stability.pieces import Facts, Pieces, log_growth
 from triadjax.stability.regions import Modes, Regions
-from triadjax.stability.spectrum import groups
 from triadjax.stability.verdicts import CAUSE, CONVERGES, DECISIVE_GROWTH, DIVERGES, Columns, unpredicted
 
 MAX_WEIGHTS, MAX_PAIRS = 256, 1024
@@ -34,7 +34,7 @@ def predict_control(batch: Batch) -> Columns:
     order = np.argsort(kind, kind="stable")
     entries = size * (size + pairs) + 128 + pairs**2 * np.diff(kind[order], prepend=0)
     blocks = [order[rows] for _, rows in groups(entries.cumsum() // _ENTRIES_AT_ONCE)]
-    tables = tiles.in_parallel(lambda rows: _Analysis(batch.take(rows), pieces, facts).predict(), blocks)
+    tables = cores.in_parallel(lambda rows: _Analysis(batch.take(rows), pieces, facts).predict(), blocks)
     place = np.argsort(order)
     return {name: np.concatenate([table[name] for table in tables])[place] for name in tables[0]}
 

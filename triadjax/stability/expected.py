@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
+from triadjax.dynamics.axes import combinations, groups
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.systems import Systems, systems_of
 from triadjax.stability import defective
 from triadjax.stability.limits import first_failure
-from triadjax.stability.spectrum import Spectrum, groups, spectrum_of
+from triadjax.stability.spectrum import Spectrum, spectrum_of
 from triadjax.stability.verdicts import CAUSE, CONVERGES, DECISIVE_GROWTH, DIVERGES, UNDECIDED, Columns
 
 _EXCITED = 1e-11  # of the terms that make up the first change
@@ -19,7 +20,7 @@ class Starts:
     """The distinct pairs of a system and an init in a batch."""
 
     def __init__(self, systems: Systems) -> None:
-        self.rows, self.index = tiles.combinations([systems.index, systems.start.index], len(systems.index))
+        self.rows, self.index = combinations([systems.index, systems.start.index], len(systems.index))
         self.system, self._init = systems.index[self.rows], systems.start.index[self.rows]
         self._starts = systems.start.values
         self.start = self._starts[self._init]
@@ -129,7 +130,7 @@ def peaks(systems: Systems, spectrum: Spectrum, rate: np.ndarray, rows: np.ndarr
         return defective.transient_peak(change, start, rate[rows] * systems.period[systems.index[rows]])
 
     pieces = min(len(rows), 1 + len(rows) * spectrum.change[0].size // 2**18)
-    return np.concatenate(tiles.in_parallel(peak, np.array_split(rows, pieces)))
+    return np.concatenate(cores.in_parallel(peak, np.array_split(rows, pieces)))
 
 
 def fixed_point_errors(batch: Batch, spectrum: Spectrum, starts: Starts, cause: np.ndarray) -> Columns:

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
+from triadjax.dynamics.axes import Axis
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.broadcast import over
 from triadjax.dynamics.expectation import PROBE, Expectation, Inputs, columns
 from triadjax.dynamics.model import Edges
 from triadjax.dynamics.products import dense
 from triadjax.dynamics.systems import derive
-from triadjax.dynamics.tiles import Axis
 from triadjax.dynamics.traces import decays
 
 
@@ -91,7 +91,7 @@ def has_infinite_variance(batch: Batch) -> np.ndarray:
     jumps, expectation = Jumps.of(batch), expectation_of(batch)
     axes = {name: axis for name, axis in batch.axes.items() if name != "init"}
     entries = len(expectation.edges.state) * sum(batch.structure.trace_sizes)
-    shares = tiles.on_host(lambda inputs: decays(expectation, inputs)[0], axes, entries)
+    shares = cores.on_host(lambda inputs: decays(expectation, inputs)[0], axes, entries)
     distinct, kind = np.unique(shares[..., jumps.edges].reshape(-1, len(jumps.edges)), axis=0, return_inverse=True)
     chains = (jumps.by_source((decay[:, None] ** 2 * jumps.flow)[:, None])[:, 0] for decay in distinct)
     radii = np.array([np.abs(np.linalg.eigvals(chain)).max() for chain in chains])

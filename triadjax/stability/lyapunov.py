@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 
 from triadjax.dynamics import tiles
+from triadjax.dynamics.axes import Axis, combinations
 from triadjax.dynamics.batch import Batch
 from triadjax.dynamics.expectation import PROBE, Inputs
 from triadjax.dynamics.lanes import LONGEST_INLINE_PRODUCT
 from triadjax.dynamics.measures import square_norm
 from triadjax.dynamics.rollout import Sampled, repeat
 from triadjax.dynamics.streams import chain_of, walk
-from triadjax.dynamics.tiles import Axis
 from triadjax.problems import Problem
 from triadjax.stability.spectrum import Spectrum
 
@@ -88,7 +88,7 @@ def estimate(batch: Batch, spectrum: Spectrum, system: np.ndarray, scale: np.nda
     frame, usable = frames(spectrum)
     values = spectrum.values[system]
     mode = np.nanargmax(np.nan_to_num(scale[:, None] * np.abs(values) ** 2 - 2 * values.real, nan=-np.inf), 1)
-    modes, pair = tiles.combinations([system, mode], count)
+    modes, pair = combinations([system, mode], count)
     owner, right = system[modes], spectrum.right[system[modes], :, mode[modes]]
     left = np.where(usable[owner, None], spectrum.left[owner, mode[modes]], right.conj())
 
@@ -125,6 +125,7 @@ def estimate(batch: Batch, spectrum: Spectrum, system: np.ndarray, scale: np.nda
             work=30 * size * steps,
             share=share if small else [*share, "features", "frame"],
             width=64 if small else None,
+            hurried=True,
         )["rates"]
     rates = rates.reshape(count, 2, STREAMS, 2)
     return Estimates(rates[:, 0, :, 0], rates[:, 1, :, 0], rates[:, 1, :, 1])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from triadjax.dynamics.axes import groups
 from triadjax.dynamics.batch import Batch
 from triadjax.stability.analysis import LARGEST_MAPS, Analysis
 from triadjax.stability.certificate import certified_scale
@@ -9,7 +10,6 @@ from triadjax.stability.expected import small_step
 from triadjax.stability.jumps import Jumps
 from triadjax.stability.limits import first_failure
 from triadjax.stability.moments import Moments
-from triadjax.stability.spectrum import groups
 from triadjax.stability.verdicts import Columns
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
+from triadjax.dynamics.axes import groups
 from triadjax.stability import lyapunov
 from triadjax.stability.analysis import Analysis
 from triadjax.stability.certificate import certified_scale
 from triadjax.stability.jumps import expectation_of
-from triadjax.stability.spectrum import groups
 
 SURE = 5.0  # standard errors
 _ROUNDS = (2**11, 2**14, 2**17)  # steps on each stream; a configuration goes on only while it is undecided
@@ -40,8 +40,8 @@ def without_simulation(analysis: Analysis, mean_stable: np.ndarray) -> tuple[Pat
     wanted = (hopeful | (analysis.ranks == 1)) & (not analysis.batch.structure.cyclic)
     for rows, maps in analysis.maps(wanted, _LARGEST_CERTIFIED):
         matrices = maps["step"][..., :-1]
-        pieces = np.array_split(matrices, min(len(rows), 2 * tiles.CORES, 1 + matrices.size // 2**16))
-        limits[rows] = np.concatenate(tiles.in_parallel(lambda part: certified_scale(analysis.jumps, part), pieces))
+        pieces = np.array_split(matrices, min(len(rows), 2 * cores.CORES, 1 + matrices.size // 2**16))
+        limits[rows] = np.concatenate(cores.in_parallel(lambda part: certified_scale(analysis.jumps, part), pieces))
         if matrices.shape[-1] == 1:
             for system, steps in zip(rows, matrices[..., 0, 0], strict=True):
                 _scalar(analysis, paths, members[system], scale[members[system], None] * steps, system)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics.axes import combinations, groups
 from triadjax.dynamics.batch import Batch
 from triadjax.stability.analysis import Analysis
 from triadjax.stability.expected import Starts, fixed_point_errors, predict_expected
 from triadjax.stability.jumps import expectation_of, step_sizes
 from triadjax.stability.mean_square import mean_square_limit, moment_columns
 from triadjax.stability.paths import SURE, simulate, without_simulation
-from triadjax.stability.spectrum import groups
 from triadjax.stability.verdicts import BOUNDED, CAUSE, CONVERGES, DECISIVE_GROWTH, DIVERGES, UNDECIDED, Columns
 
 _LARGEST_SEARCHED = 2**16  # entries of one system's per-step matrices
@@ -19,7 +18,7 @@ def predict_sampled(batch: Batch, full: bool, seeds: int, rounds: int = 3) -> Co
     whole = Analysis.of(batch)
     starts = Starts(whole.systems)
     expected = predict_expected(batch, whole.systems, whole.spectrum, starts)
-    firsts, kind = tiles.combinations([whole.systems.index, whole.systems.scale.index], len(batch))
+    firsts, kind = combinations([whole.systems.index, whole.systems.scale.index], len(batch))
     analysis = Analysis(batch.take(firsts), whole.systems.take(firsts), whole.spectrum)
     stable, mean_rate, index = expected["stable"][firsts], expected["predicted_rate"][firsts], analysis.systems.index
 

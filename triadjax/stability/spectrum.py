@@ -1,11 +1,11 @@
 """Eigenvalues of the expected update, with error bars, on the space in which the weights can move."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from triadjax.dynamics import spans, tiles
+from triadjax.dynamics import cores, spans
+from triadjax.dynamics.axes import combinations, groups
 from triadjax.dynamics.systems import Systems
 
 ROUNDING = 32 * np.finfo(float).eps  # the error of a derived entry, relative to its magnitude
@@ -59,17 +59,10 @@ def spectrum_of(systems: Systems) -> Spectrum:
         right[rows, :, :rank], left[rows, :rank], settle[rows] = vectors, duals, settled
         condition[rows] = np.fmin(np.sqrt(rank * (sizes**2).sum((1, 2))), np.inf)
 
-    pieces = int(np.clip(count * size**2 // 4096, 1, tiles.CORES))
+    pieces = int(np.clip(count * size**2 // 4096, 1, cores.CORES))
     parts = [part for rank, rows in groups(ranks) if rank for part in np.array_split(rows, min(pieces, len(rows)))]
-    tiles.in_parallel(decompose, parts)
+    cores.in_parallel(decompose, parts)
     return Spectrum(change, magnitude, basis, values, errors, right, left, condition, settle)
-
-
-def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct label, with the positions that have it."""
-    order = np.argsort(labels, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else ():
-        yield int(labels[rows[0]]), rows
 
 
 def _moving_space(systems: Systems, change: np.ndarray, magnitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,10 +73,10 @@ def _moving_space(systems: Systems, change: np.ndarray, magnitude: np.ndarray) -
     """
     batch, (count, size) = systems.batch, change.shape[:2]
     basis, ranks = np.tile(np.eye(size), (count, 1, 1)), np.full(count, size)
-    used, matrix = tiles.combinations([batch.axes["features"].index], count)
+    used, matrix = combinations([batch.axes["features"].index], count)
     visited = batch.axes["features"].take(used).expand()[:, batch.state_weights > 0]
     dim = visited.shape[-1]
-    nullities = dim - tiles.in_slices(spans.ranks, visited)
+    nullities = dim - cores.in_slices(spans.ranks, visited)
     copies = size // dim if size % dim == 0 else 1
     for nullity, rows in groups(nullities[matrix]):
         if not nullity:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.batch import Batch
 from triadjax.engine.plan import make_plan
 from triadjax.problems import Problem
@@ -117,7 +117,7 @@ def diagnose(problem: Any, algorithm: Any = "td", **arguments: Any) -> Any:
     plan = make_plan(problem, algorithm, run=False, **arguments)
     if plan.grid.size != 1:
         raise ValueError(f"diagnose explains one configuration, but got {plan.grid.size}; use predict for a grid")
-    with tiles.computing():
+    with cores.computing():
         batch = plan.grid.batch(plan.grid.blocks[0], 0, 1, plan.mode)
         values = {name: batch.column(name)[0] for name in batch.axes}
         tuned = batch.structure.at({name: float(values[name]) for name in batch.structure.free})
@@ -179,7 +179,7 @@ def _largest_shares(vector: np.ndarray) -> dict[int, float]:
     return {int(i): float(shares[i]) for i in np.argsort(-shares.round(9), kind="stable")[:8] if shares[i] >= 0.02}
 
 
-@tiles.computing()
+@cores.computing()
 def _sampled_limits(setting: Setting, alpha_max: float) -> dict[str, Any]:
     if "alpha" not in setting.algorithm.hyperparameters() or setting.algorithm.averages:
         return {}

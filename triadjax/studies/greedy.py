@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.engine.grid import make_grid
 from triadjax.problems import Problem, checks
 from triadjax.stability.control import MAX_PAIRS, MAX_WEIGHTS
@@ -28,7 +28,7 @@ def greedy_spectra(
         policies: (n, S) actions; every deterministic policy if not given.
         settings: one value for any of alpha, gamma, epsilon and the rule's other hyperparameters.
     """
-    with tiles.exact():
+    with cores.exact():
         grid = make_grid(problem, algorithm, settings)
         if grid.size > 1:
             raise ValueError(f"greedy_spectra takes one value for each setting, but got {grid.size} combinations")

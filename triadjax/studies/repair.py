@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 from jax import lax
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.dynamics.spans import RANK_TOLERANCE
 from triadjax.engine.result import Result
 from triadjax.engine.sweep import predict
@@ -86,7 +86,7 @@ def repair(
     support = problem.choices if change == "behavior" else ~problem.terminal
     widest = pinned if change == "features" else pinned.replace(**{change: support / support.sum(-1, keepdims=True)})
     basis = _row_space(problem.features[widest.state_weights > 0])
-    with tiles.exact():
+    with cores.exact():
         landscape = Landscape.of(widest.replace(features=problem.features @ basis), algorithm, hyperparameters)
     if change == "state_weights" and landscape.structure.traced:
         raise ValueError("traces follow the behaviour, so states cannot be reweighted; change 'behavior' or 'features'")
@@ -99,7 +99,7 @@ def repair(
             yield 0.0, old
         fixed = problem.terminal[:, None] if change == "behavior" else False
         space = _Features(old @ basis) if change == "features" else _Distributions(np.where(fixed, 0, old), support)
-        with tiles.exact(), on_cpu():
+        with cores.exact(), on_cpu():
             found = _approach(landscape, space, space.starts(problem, rng), gammas, change)
             distances, values = jax.tree.map(np.asarray, found)
         for index in np.argsort(distances)[: np.isfinite(distances).sum()]:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from triadjax.dynamics import tiles
+from triadjax.dynamics import cores
 from triadjax.problems import Problem, checks
 from triadjax.studies.landscape import Landscape, confirm, log_radius, on_cpu
 
@@ -60,11 +60,11 @@ def find_counterexample(
         gamma=gamma,
         name=f"counterexample(seed={seed})",
     )
-    with tiles.exact():
+    with cores.exact():
         landscape = Landscape.of(blank, algorithm, hyperparameters)
     for _ in range(0, searches, _SEARCHES):
         starts = {name: 1.5 * rng.normal(size=(_SEARCHES, *shape)) for name, shape in shapes.items()}
-        with tiles.exact(), on_cpu():
+        with cores.exact(), on_cpu():
             rates, found = jax.tree.map(np.asarray, _ascend(landscape, starts, bool(on_policy)))
         for index in np.argsort(-rates)[: min(_CANDIDATES, (rates > 0).sum())]:
             rounded = {name: _round_rows(found[name][index]) for name in _UNIFORM}
