@@ -150,3 +150,17 @@ def test_a_step_that_can_land_on_the_fixed_point_is_undecided():
     )
     table = tj.predict(problem, alpha=[0.125, 0.2], init=[-1, 0], mode="iid")
     assert table.predicted.tolist() == ["undecided", "diverges"]
+
+
+@pytest.mark.parametrize("algorithm", ["td", "tdc", "proximal_gtd2"])
+def test_the_mean_square_limit_of_a_large_system(algorithm, monkeypatch):
+    def limits():
+        problem = tj.problems.random_mdp(5, 2, 3, gamma=0.5)
+        return [tj.predict(problem, algorithm, mode=mode, full=True).alpha_max_mean_square[0] for mode in modes]
+
+    modes = "iid", "markov"
+    dense = limits()
+    monkeypatch.setattr(moments, "LARGEST_DENSE_OPERATOR", 0)
+    monkeypatch.setattr(moments, "_LARGEST_SEARCHED", 0)
+    assert min(dense) > 0
+    np.testing.assert_allclose(limits(), [dense[0], np.nan], rtol=1e-6)

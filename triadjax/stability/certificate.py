@@ -25,10 +25,10 @@ def certified_scale(jumps: Jumps, matrices: np.ndarray) -> np.ndarray:
     # The best R is the one that the noise itself would reproduce.
     decay = np.tile(np.eye(size), (count, 1, 1))
     for _ in range(_REFINEMENTS):
-        noise = np.tensordot(spread(_lyapunov(mean, decay)), jumps.occupancy, (1, 0))
+        noise = np.tensordot(spread(lyapunov_forms(mean, decay)), jumps.occupancy, (1, 0))
         decay = noise / np.trace(noise, axis1=1, axis2=2)[:, None, None] + 1e-3 / size * np.eye(size)
-    form = _lyapunov(mean, decay)
-    decay = -_twice_symmetric(form @ mean[:, None])
+    form = lyapunov_forms(mean, decay)
+    decay = -_twice_symmetric(form @ mean[:, None])  # recomputed, so that the solver's accuracy is not relied on
 
     chain = jumps.by_source(jumps.flow[:, None])[:, 0]
     deviation = (_twice_symmetric(form @ local) + decay).reshape(count, modes, -1)
@@ -53,8 +53,8 @@ def _largest(forms: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.where(definite.ravel(), np.maximum(largest, 0), np.inf)
 
 
-def _lyapunov(mean: np.ndarray, decays: np.ndarray) -> np.ndarray:
-    """The P with ḠᵀP + PḠ = −R. Its accuracy is not relied on: R is recomputed from P."""
+def lyapunov_forms(mean: np.ndarray, decays: np.ndarray) -> np.ndarray:
+    """The P with ḠᵀP + PḠ = −R."""
     from scipy.linalg import lapack, schur
 
     forms = np.empty_like(mean)

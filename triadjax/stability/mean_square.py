@@ -30,11 +30,12 @@ def moment_columns(analysis: Analysis, rows: np.ndarray, full: bool) -> Columns:
 
 
 def mean_square_stable(batch: Batch) -> np.ndarray:
-    """Which configurations are shown to be stable in mean square."""
-    analysis, stable = Analysis.of(batch), np.zeros(len(batch), bool)
+    """Which configurations are stable in mean square: 1, 0, or NaN where that is not worked out."""
+    analysis, stable = Analysis.of(batch), np.full(len(batch), np.nan)
     members, scale = dict(groups(analysis.systems.index)), analysis.systems.scale.expand()
     for system, moments in analysis.moments(np.ones(len(analysis.ranks), bool)):
-        stable[members[system]] = [moments.mean_square_stable(alpha) for alpha in scale[members[system]]]
+        if moments.searchable:
+            stable[members[system]] = [moments.mean_square_stable(alpha) for alpha in scale[members[system]]]
     return stable
 
 
@@ -45,12 +46,15 @@ def mean_square_limit(analysis: Analysis) -> np.ndarray:
         return limits[analysis.systems.index]
     if not batch.structure.proportional:  # derived anew for each step size
         kinds, kind = batch.distinct("alpha", "init")
-        return first_failure(
-            lambda rows, alpha: mean_square_stable(kinds.take(rows).where(alpha=alpha)), small_step(kinds), 2
-        )[kind]
+
+        def stable(rows: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+            return mean_square_stable(kinds.take(rows).where(alpha=alpha)) == 1
+
+        known = ~np.isnan(mean_square_stable(kinds.where(alpha=small_step(kinds))))
+        return np.where(known, first_failure(stable, small_step(kinds), 2), np.nan)[kind]
     limits[(analysis.spectrum.values.real < -analysis.spectrum.errors).any(1)] = 0
     for system, moments in analysis.moments(np.isnan(limits)):
-        limits[system] = _limit(analysis.jumps, moments)
+        limits[system] = _limit(analysis.jumps, moments) if moments.searchable else np.nan
     return limits[analysis.systems.index]
 
 

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from triadjax.stability.certificate import lyapunov_forms
 from triadjax.stability.jumps import Jumps
 
 LARGEST_DENSE_OPERATOR = 1200
+_LARGEST_SEARCHED = 2**22  # multiply-adds for one product with a matrix-free operator
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Moments:
     def dense(self) -> bool:
         return len(self.jumps.occupancy) * self.dim * (self.dim + 1) // 2 <= LARGEST_DENSE_OPERATOR
 
+    @property
+    def searchable(self) -> bool:
+        """Whether `mean_square_stable` is cheap enough to ask dozens of times."""
+        return self.dense or self._independent or self.maps["step"].size * self.dim * self.period <= _LARGEST_SEARCHED
+
     def mean_radius(self, alpha: float) -> float:
         matrices = {name: np.eye(self.dim) + alpha * maps[..., :-1] for name, maps in self.maps.items()}
         if len(self.jumps.occupancy) * self.dim > LARGEST_DENSE_OPERATOR:
@@ -42,7 +49,7 @@ class Moments:
     def mean_square_stable(self, alpha: float) -> bool:
         """Whether feeding in the identity leaves a positive definite moment: a solve, cheaper than the radius."""
         if not self.dense:
-            return self.mean_square_radius(alpha) < 1
+            return alpha < self._independent_limit if self._independent else self.mean_square_radius(alpha) < 1
         operator, (i, j) = self._second_moments(alpha)[np.ix_(self._errors, self._errors)], np.triu_indices(self.dim)
         modes = len(self.jumps.occupancy)
         try:
@@ -64,6 +71,24 @@ class Moments:
         moment = np.zeros((self.dim + 1, self.dim + 1))
         moment[i, j] = moment[j, i] = packed.reshape(-1, len(i)).sum(0)
         return moment
+
+    @property
+    def _independent(self) -> bool:
+        return len(self.jumps.occupancy) == 1 and "last" not in self.maps
+
+    @cached_property
+    def _independent_limit(self) -> float:
+        """With independent steps the stable α are those below 1 / radius of P → the Lyapunov form of mean GᵀPG."""
+        steps, chance = self.maps["step"][..., :-1], self.jumps.probability
+        mean, weighted = np.tensordot(chance, steps, 1), (chance[:, None, None] * steps).reshape(-1, self.dim)
+        if not np.isfinite(mean).all() or np.linalg.eigvals(mean).real.max() >= 0:
+            return 0.0
+
+        def advance(form: np.ndarray) -> np.ndarray:
+            spread = weighted.T @ (form.reshape(mean.shape) @ steps).reshape(weighted.shape)
+            return lyapunov_forms(mean[None], spread[None]).ravel()
+
+        return 1 / _largest_modulus(advance, np.eye(self.dim).ravel(), basis=8)
 
     @cached_property
     def _errors(self) -> np.ndarray:
@@ -111,7 +136,7 @@ class Moments:
         return np.abs(np.linalg.eigvals(operator)).max() ** (1 / self.period) if np.isfinite(operator).all() else np.nan
 
     def _matrix_free_radius(self, matrices: dict[str, np.ndarray], act: Callable, shape: tuple[int, int]) -> float:
-        from scipy.sparse import csr_array, linalg
+        from scipy.sparse import csr_array
 
         modes, arrivals = len(self.jumps.occupancy), csr_array(self.jumps.flow.T)
         cycle = [matrices["step"]] * (self.period - 1) + [matrices.get("last", matrices["step"])]
@@ -122,10 +147,14 @@ class Moments:
                 moments = arrivals @ moved.reshape(len(moved), -1)
             return moments.ravel()
 
-        start = np.tile((np.eye(*shape) + 0.1).ravel(), modes)
-        operator = linalg.LinearOperator((len(start),) * 2, advance, dtype=float)
-        try:
-            value = linalg.eigs(operator, 1, v0=start, ncv=40, tol=1e-10, maxiter=50, return_eigenvectors=False)
-        except linalg.ArpackError:
-            return np.nan
-        return float(np.abs(value[0])) ** (1 / self.period)
+        return _largest_modulus(advance, np.tile((np.eye(*shape) + 0.1).ravel(), modes), basis=40) ** (1 / self.period)
+
+
+def _largest_modulus(operator: Callable[[np.ndarray], np.ndarray], start: np.ndarray, basis: int) -> float:
+    from scipy.sparse import linalg
+
+    matrix = linalg.LinearOperator((len(start),) * 2, operator, dtype=float)
+    try:
+        return float(abs(linalg.eigs(matrix, 1, v0=start, ncv=basis, tol=1e-10, maxiter=50)[0][0]))
+    except linalg.ArpackError:
+        return np.nan

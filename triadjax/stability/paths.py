@@ -10,8 +10,8 @@ from triadjax.stability import lyapunov
 from triadjax.stability.analysis import Analysis
 from triadjax.stability.certificate import certified_scale
 from triadjax.stability.jumps import expectation_of
+from triadjax.stability.verdicts import SURE
 
-SURE = 5.0  # standard errors
 _ROUNDS = (2**11, 2**14, 2**17)  # steps on each stream; a configuration goes on only while it is undecided
 _LONGEST_ROUND = 2**21  # steps times weights
 _LARGEST_CERTIFIED = 2**22  # entries of one system's per-step matrices

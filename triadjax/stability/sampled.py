@@ -8,8 +8,8 @@ from triadjax.stability.analysis import Analysis
 from triadjax.stability.expected import Starts, fixed_point_errors, predict_expected
 from triadjax.stability.jumps import expectation_of, step_sizes
 from triadjax.stability.mean_square import mean_square_limit, moment_columns
-from triadjax.stability.paths import SURE, simulate, without_simulation
-from triadjax.stability.verdicts import BOUNDED, CAUSE, CONVERGES, DECISIVE_GROWTH, DIVERGES, UNDECIDED, Columns
+from triadjax.stability.paths import simulate, without_simulation
+from triadjax.stability.verdicts import BOUNDED, CAUSE, CONVERGES, DECISIVE_GROWTH, DIVERGES, SURE, UNDECIDED, Columns
 
 _LARGEST_SEARCHED = 2**16  # entries of one system's per-step matrices
 

@@ -29,6 +29,7 @@ CAUSE = {name: code for code, name in enumerate(CAUSES)}
 
 # A rate is binding once it has had time to change the weights by e to this power.
 DECISIVE_GROWTH = 30.0
+SURE = 5.0  # standard errors by which a simulated rate must clear zero
 
 Columns = dict[str, np.ndarray]
 

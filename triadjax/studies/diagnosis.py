@@ -127,7 +127,8 @@ def diagnose(problem: Any, algorithm: Any = "td", **arguments: Any) -> Any:
 
 
 def _explain(batch: Batch, setting: Setting) -> Diagnosis:
-    row = {name: column[0] for name, column in predict_batch(batch, None, True, 1).items()}
+    full = batch.mode != "markov" or batch.structure.size <= _LARGEST_PATH_SCAN  # else the moments take minutes
+    row = {name: column[0] for name, column in predict_batch(batch, full=full).items()}
     legs, structure = measure_legs(batch), batch.structure
     alpha = float(setting.algorithm.hyperparameters().get("alpha", np.nan))
     found = Diagnosis(

@@ -189,7 +189,7 @@ def _threshold(setting: Setting, name: str, start: float, end: float) -> float:
 
 
 def _holds(setting: Setting, **axes: Any) -> np.ndarray:
-    return mean_square_stable(replace(setting, mode=setting.sampled_mode).batch(**axes))
+    return mean_square_stable(replace(setting, mode=setting.sampled_mode).batch(**axes)) == 1
 
 
 def _checked(setting: Setting, name: str, value: float, trials: np.ndarray, text: str) -> Remedy:

@@ -13,11 +13,11 @@ from matplotlib.patches import Patch
 from triadjax.report import rows
 from triadjax.report.plots import style
 from triadjax.report.plots.plane import Plane
+from triadjax.stability.verdicts import SURE
 
 MOMENTS = ["mean_radius", "mean_square_radius", "lyapunov", "lyapunov_stderr"]
 _MOST_POINTS = 2000
 _LOOKS = {"paths": ("-", "/"), "mean square": ("--", "."), "mean": (":", "\\")}  # each region's dashes and hatching
-_STANDARD_ERRORS = 4  # a Lyapunov exponent nearer to zero than this has no known sign
 
 
 def phase_diagram(
@@ -87,7 +87,7 @@ def stability_regions(
     handles = _paint(ax, plane, verdict, strength=0.55 if plane.y else 1)
     mean, square, exponent, stderr = plane.table[MOMENTS].to_numpy().T
     # A stable mean square proves that the paths are stable, whatever the noise in their estimate.
-    paths = np.where(square < 1, -1, np.where(np.abs(exponent) < _STANDARD_ERRORS * stderr, np.nan, exponent))
+    paths = np.where(square < 1, -1, np.where(np.abs(exponent) < SURE * stderr, np.nan, exponent))
     for number, (sense, growth) in enumerate(zip(_LOOKS, (paths, square - 1, mean - 1), strict=True)):
         stable = plane.share(growth < 0)
         if unknown := np.isnan(growth).sum():
