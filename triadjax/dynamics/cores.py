@@ -25,6 +25,10 @@ _WORKER = "triadjax-core"
 _POOL = ThreadPoolExecutor(CORES, _WORKER)
 _HOST_ENTRIES = 2**20
 
+# glibc keeps freed memory in proportion to the largest block freed so far. Without this one, which is never touched,
+# a quarter of a short call goes on getting the same pages back from the system.
+np.empty(30 * 2**20, np.uint8)
+
 
 @contextmanager
 def exact() -> Iterator[None]:

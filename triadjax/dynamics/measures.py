@@ -21,14 +21,15 @@ def scoring_axes(problem: Problem, features: Axis, gamma: Axis) -> dict[str, Axi
     there are: it is the error inside their span, plus a constant for the part of the true values outside it.
     """
     count, root = len(features.index), np.sqrt(problem.state_weights)
-    used, matrix = combinations([features.index], count)
     pairs, pair = combinations([features.index, gamma.index], count)
-    discounts, discount = combinations([gamma.index], count)
+    features, gamma = features.take(pairs), gamma.take(pairs)
+    used, matrix = combinations([features.index], len(pairs))
+    discounts, discount = combinations([gamma.index], len(pairs))
     phi = features.take(used).expand()
     weighted = root[:, None] * phi
     basis = in_slices(column_space, weighted)
-    values = (root * problem.true_values(gamma.take(discounts).expand()))[discount[pairs]]
-    owners = basis if len(basis) == 1 else basis[matrix[pairs]]
+    values = (root * problem.true_values(gamma.take(discounts).expand()))[discount]
+    owners = basis if len(basis) == 1 else basis[matrix]
     inside = (values[:, None] @ owners)[:, 0]
     outside = ((values - (owners @ inside[..., None])[..., 0]) ** 2).sum(-1)
     span = {
@@ -38,7 +39,11 @@ def scoring_axes(problem: Problem, features: Axis, gamma: Axis) -> dict[str, Axi
         "next_values": root[:, None] * problem.target_chain @ phi,
     }
     rewards = Axis((root * problem.target_rewards)[None], np.zeros(count, int))
-    return {"span": Axis(span, matrix), "truth": Axis({"inside": inside, "outside": outside}, pair), "rewards": rewards}
+    return {
+        "span": Axis(span, matrix[pair]),
+        "truth": Axis({"inside": inside, "outside": outside}, pair),
+        "rewards": rewards,
+    }
 
 
 def errors(inputs: dict[str, Any], w: jax.Array, names: tuple[str, ...]) -> dict[str, jax.Array]:

@@ -22,7 +22,7 @@ _COMPILED: set[Any] = set()
 
 _CACHE_ENTRIES = 2048  # float64 entries of a tile's working state that stay in a 32 kB L1 cache
 _NARROWEST = 40  # LLVM unrolls a loop over fewer lanes instead of vectorising it
-_CALL_ENTRIES = 2**19  # inputs and outputs of one call
+_CALL_ENTRIES = 2**20  # inputs and outputs of one call
 _SMALL_CALL_ENTRIES = 2**14
 
 
@@ -82,7 +82,7 @@ def run(
     per_tile = width * outputs + sum(size * (1 if name in shared else width) for name, size in entries.items())
     capacity = int(np.clip(_CALL_ENTRIES // per_tile, 1, 256))
     # Calls long enough to hide their overhead, yet short enough to balance the cores and to answer Ctrl-C.
-    batch = int(np.clip(len(tiles) / (4 * CORES), 2e7 / (work * width), 2e9 / (work * width)))
+    batch = int(np.clip(np.ceil(len(tiles) / (2 * CORES)), 2e7 / (work * width), 2e9 / (work * width)))
     batch = int(np.clip(batch, 1, capacity))
     calls = CORES * -(-len(tiles) // (batch * CORES)) if len(tiles) > batch else 1
     batches = np.array_split(tiles, min(calls, len(tiles)))

@@ -42,10 +42,14 @@ class Starts:
 
 def growth_rates(systems: Systems, spectrum: Spectrum) -> np.ndarray:
     """Log growth per step of the fastest mode: ½ log |1 − αλ|², without ever forming 1 − αλ."""
-    scale, index, worst = systems.scale.expand(), systems.index, np.full(len(systems.index), -np.inf)
+    scales, index = systems.scale.values, systems.index
+    crossed = len(spectrum.values) * len(scales) <= 2 * len(index)  # then a table of all pairs is quicker to fill
+    scale, rows = (scales, np.s_[:, None]) if crossed else (systems.scale.expand(), index)
+    worst = np.full((len(spectrum.values), len(scales)) if crossed else len(index), -np.inf)
     for square, real in zip(np.abs(spectrum.values.T) ** 2, 2 * spectrum.values.real.T, strict=True):
-        np.fmax(worst, scale * square[index] - real[index], out=worst)
-    return 0.5 * np.log1p(np.maximum(scale * worst, -1)) / systems.period[index]
+        np.fmax(worst, scale * square[rows] - real[rows], out=worst)
+    rates = 0.5 * np.log1p(np.maximum(scale * worst, -1)) / systems.period[rows]
+    return rates[index, systems.scale.index] if crossed else rates
 
 
 def stability(batch: Batch, systems: Systems, spectrum: Spectrum, starts: Starts) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +63,9 @@ def stability(batch: Batch, systems: Systems, spectrum: Spectrum, starts: Starts
     safe_below = np.where(absent, np.inf, np.where(null, 0, 2 * (real - error) / room)).min(1)
     unsafe_above = np.where(absent | null, np.inf, 2 * (real + error) / room)
     noise = starts.times(np.abs(spectrum.left) @ spectrum.magnitude, absolute=True)
-    excited = np.abs(starts.times(spectrum.left @ spectrum.change)) > _excitation_floor(batch) * noise
+    excited = (
+        np.hypot(*(starts.times(part @ spectrum.change) for part in (spectrum.left.real, spectrum.left.imag)))
+    ) > _excitation_floor(batch) * noise
     diverges_above = np.where(excited, unsafe_above[starts.system], np.inf).min(1)
 
     stable, unstable = scale < safe_below[index], scale > unsafe_above.min(1)[index]

@@ -92,7 +92,8 @@ def _verdicts(checkpoints: int, lost: Any, grows: Any, settled: Any, stationary:
 
 
 def _log_root(squares: np.ndarray) -> np.ndarray:
-    return 0.5 * np.log(np.fmin(np.maximum(squares, 1e-300), 1e300))
+    logs = np.maximum(squares, 1e-300, dtype=float)
+    return np.multiply(np.log(np.fmin(logs, 1e300, out=logs), out=logs), 0.5, out=logs)
 
 
 def _quartiles(values: np.ndarray) -> list[np.ndarray]:
