@@ -153,5 +153,6 @@ def _follow(systems: Systems, size: int, scoring: dict[str, Axis], schedule: Sch
         if not len(rows):
             break
         latest = leap(rows, gap)
-        outputs.parts += [(rows[part], arrays) for part, arrays in latest.parts]
+        for name, table in outputs.items():
+            table[rows] = latest[name]
     return outputs

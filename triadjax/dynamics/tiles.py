@@ -1,8 +1,7 @@
 """Running a function of one configuration over many: in cache-sized tiles, on every core and device."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,27 +24,7 @@ _NARROWEST = 40  # LLVM unrolls a loop over fewer lanes instead of vectorising i
 _CALL_ENTRIES = 2**20  # inputs and outputs of one call
 _SMALL_CALL_ENTRIES = 2**14
 
-
-@dataclass
-class Outputs:
-    """Results as the tiles left them; indexing by name puts one in the order of the configurations."""
-
-    parts: list[tuple[np.ndarray, dict[str, np.ndarray]]]
-    count: int
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        like = self.parts[0][1][name]
-        gathered = np.empty((self.count, *like.shape[1:-1]), like.dtype)
-        for rows, arrays in self.parts:
-            gathered[rows] = np.moveaxis(arrays[name][: len(rows)], -1, 1)
-        return gathered
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.parts[0][1])
-
-    def only(self, names: Iterable[str]) -> "Outputs":
-        names = list(names)
-        return Outputs([(rows, {name: arrays[name] for name in names}) for rows, arrays in self.parts], self.count)
+Outputs = dict[str, np.ndarray]  # a row for each configuration
 
 
 def run(
@@ -90,8 +69,9 @@ def run(
         capacity = min(capacity, few)  # a small job is not made to clear a large job's buffers
     # Arrays that every call reads are moved to each device once; a CPU reads them where they are.
     kernels = [kernel] * len(devices) if on_cpu else [jax.device_put(kernel, device) for device in devices]
+    gathered: Outputs = {}
 
-    def call(number: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def call(number: int) -> None:
         rows = batches[number]
         padded = np.concatenate([rows, np.broadcast_to(rows[:1], (capacity - len(rows), width))])
         common = {name: axes[name].take(padded[:, 0]).expand() for name in shared}
@@ -100,9 +80,13 @@ def run(
         with jax.default_device(devices[number % len(kernels)]):
             program = (_HURRIED if hurried else _ON_CPU) if on_cpu else _ON_ACCELERATOR
             _compile_once(program, arguments)
-            return rows, jax.tree.map(np.asarray, program(*arguments, len(rows)))
+            results = program(*arguments, len(rows))
+        for name, result in results.items():
+            table = gathered.setdefault(name, np.empty((count, *result.shape[2:]), result.dtype))
+            table[rows] = np.asarray(result)[: len(rows)]
 
-    return Outputs(in_parallel(call, range(len(batches))), count)
+    in_parallel(call, range(len(batches)))
+    return gathered
 
 
 def _sharing(
@@ -162,7 +146,11 @@ def _run_tiles(run_tile: Callable[..., Any], kernel: Any, shared: dict, varying:
             lambda a, b: lax.dynamic_update_index_in_dim(a, b, number, 0), results, compiled(*tile(number))
         )
 
-    compiled, capacity = jax.jit(run_tile), len(jax.tree.leaves((shared, varying))[0])
+    @jax.jit
+    def compiled(*inputs: Any) -> Any:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), run_tile(*inputs))
+
+    capacity = len(jax.tree.leaves((shared, varying))[0])
     blank = jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype), jax.eval_shape(compiled, *tile(0)))
     return lax.fori_loop(0, count, fill, blank)
 
