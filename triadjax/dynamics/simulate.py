@@ -153,6 +153,5 @@ def _follow(systems: Systems, size: int, scoring: dict[str, Axis], schedule: Sch
         if not len(rows):
             break
         latest = leap(rows, gap)
-        for name, table in outputs.items():
-            table[rows] = latest[name]
+        outputs.parts += [(rows[part], arrays) for part, arrays in latest.parts]
     return outputs

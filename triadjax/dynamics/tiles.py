@@ -1,7 +1,8 @@
 """Running a function of one configuration over many: in cache-sized tiles, on every core and device."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,10 +22,30 @@ _COMPILED: set[Any] = set()
 
 _CACHE_ENTRIES = 2048  # float64 entries of a tile's working state that stay in a 32 kB L1 cache
 _NARROWEST = 40  # LLVM unrolls a loop over fewer lanes instead of vectorising it
-_CALL_ENTRIES = 2**20  # inputs and outputs of one call
+_CALL_ENTRIES = 2**19  # inputs and outputs of one call
 _SMALL_CALL_ENTRIES = 2**14
 
-Outputs = dict[str, np.ndarray]  # a row for each configuration
+
+@dataclass
+class Outputs:
+    """Results as the tiles left them; indexing by name puts one in the order of the configurations."""
+
+    parts: list[tuple[np.ndarray, dict[str, np.ndarray]]]
+    count: int
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        like = self.parts[0][1][name]
+        gathered = np.empty((self.count, *like.shape[1:-1]), like.dtype)
+        for rows, arrays in self.parts:
+            gathered[rows] = np.moveaxis(arrays[name][: len(rows)], -1, 1)
+        return gathered
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts[0][1])
+
+    def only(self, names: Iterable[str]) -> "Outputs":
+        names = list(names)
+        return Outputs([(rows, {name: arrays[name] for name in names}) for rows, arrays in self.parts], self.count)
 
 
 def run(
@@ -69,9 +90,8 @@ def run(
         capacity = min(capacity, few)  # a small job is not made to clear a large job's buffers
     # Arrays that every call reads are moved to each device once; a CPU reads them where they are.
     kernels = [kernel] * len(devices) if on_cpu else [jax.device_put(kernel, device) for device in devices]
-    gathered: Outputs = {}
 
-    def call(number: int) -> None:
+    def call(number: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         rows = batches[number]
         padded = np.concatenate([rows, np.broadcast_to(rows[:1], (capacity - len(rows), width))])
         common = {name: axes[name].take(padded[:, 0]).expand() for name in shared}
@@ -80,13 +100,9 @@ def run(
         with jax.default_device(devices[number % len(kernels)]):
             program = (_HURRIED if hurried else _ON_CPU) if on_cpu else _ON_ACCELERATOR
             _compile_once(program, arguments)
-            results = program(*arguments, len(rows))
-        for name, result in results.items():
-            table = gathered.setdefault(name, np.empty((count, *result.shape[2:]), result.dtype))
-            table[rows] = np.asarray(result)[: len(rows)]
+            return rows, jax.tree.map(np.asarray, program(*arguments, len(rows)))
 
-    in_parallel(call, range(len(batches)))
-    return gathered
+    return Outputs(in_parallel(call, range(len(batches))), count)
 
 
 def _sharing(
@@ -146,11 +162,7 @@ def _run_tiles(run_tile: Callable[..., Any], kernel: Any, shared: dict, varying:
             lambda a, b: lax.dynamic_update_index_in_dim(a, b, number, 0), results, compiled(*tile(number))
         )
 
-    @jax.jit
-    def compiled(*inputs: Any) -> Any:
-        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), run_tile(*inputs))
-
-    capacity = len(jax.tree.leaves((shared, varying))[0])
+    compiled, capacity = jax.jit(run_tile), len(jax.tree.leaves((shared, varying))[0])
     blank = jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype), jax.eval_shape(compiled, *tile(0)))
     return lax.fori_loop(0, count, fill, blank)
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -62,7 +63,8 @@ def compute_on_cluster(
 def _work(plan: Plan, chunk: Chunk, code: str) -> tuple[Part, dict[str, Any]]:
     if code != code_digest():
         raise ValueError("a Dask worker has different triadjax code from this process; install the same on both")
-    return compute(plan, chunk), machine()
+    part = compute(plan, chunk)
+    return dataclasses.replace(part, curves=partial(dict, part.curves())), machine()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One chunk of a plan, from configurations to tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -40,8 +41,8 @@ class Part:
     summary: pd.DataFrame
     runs: pd.DataFrame
     weights: np.ndarray
-    # For each kept curve, (rows, records) or (rows, records, d). Rows are runs, or configurations if averaged.
-    curves: dict[str, np.ndarray]
+    # Builds, for each kept curve, (rows, records) or (rows, records, d). Rows are runs, or configurations if averaged.
+    curves: Callable[[], dict[str, np.ndarray]]
 
 
 def compute(plan: Plan, chunk: Chunk) -> Part:
@@ -71,7 +72,7 @@ def _compute(plan: Plan, chunk: Chunk) -> Part:
         prediction = predict_batch(cases, systems, plan.full, seeds)
         summary |= _merge(blank_prediction(plan.mode, len(cases)) | prediction, len(cases) // len(batch))
     if schedule is None:
-        return Part(_frame(plan, summary), pd.DataFrame(), np.empty((0, 0)), {})
+        return Part(_frame(plan, summary), pd.DataFrame(), np.empty((0, 0)), dict)
 
     scoring = cases.scoring if cases is runs else {name: axis.take(owner) for name, axis in batch.scoring.items()}
     outputs = simulate(runs, Axis(plan.seeds, seed), schedule, systems, scoring)
@@ -162,18 +163,20 @@ def _observe(plan: Plan, schedule: Schedule, outputs: Outputs, rates: np.ndarray
     return {"observed": observed, "observed_rate": np.nansum(rates, 1) / np.isfinite(rates).sum(1)}
 
 
-def _curves(outputs: Outputs, schedule: Schedule, averaged: int) -> dict[str, np.ndarray]:
-    kept = {name: outputs[f"curve_{name}"] for name in schedule.curves}
+def _curves(outputs: Outputs, schedule: Schedule, averaged: int) -> Callable[[], dict[str, np.ndarray]]:
+    kept = outputs.only(f"curve_{name}" for name in schedule.curves)
     if averaged == 1:
-        return kept
+        return lambda: {name: kept[f"curve_{name}"] for name in schedule.curves}
     means = {}
-    for name, curves in kept.items():
+    for name in schedule.curves:
+        curves = kept[f"curve_{name}"]
         curves = curves.reshape(-1, averaged, *curves.shape[1:])
         means[name] = curves.mean(1)
         if name != "weights":
-            stderr = curves.std(1, ddof=1) / np.sqrt(averaged)
-            means[f"{name}_stderr"] = np.nan_to_num(stderr, nan=np.inf, posinf=np.inf)
-    return means
+            means[f"{name}_stderr"] = np.nan_to_num(
+                curves.std(1, ddof=1) / np.sqrt(averaged), nan=np.inf, posinf=np.inf
+            )
+    return lambda: means
 
 
 def _frame(plan: Plan, columns: dict[str, Any]) -> pd.DataFrame:

@@ -20,7 +20,7 @@ MAX_RUNS = 10**10
 MAX_SEEDS = 10**6
 MAX_RECORDS = 10**5
 MAX_WEIGHTS = 4096  # for an algorithm whose matrix is needed
-_CHUNK_ENTRIES = 2**22
+_CHUNK_ENTRIES = 2**23
 _CHUNK_WORK = 4e10  # multiply-adds: a few seconds, which is all that an interruption can lose
 
 

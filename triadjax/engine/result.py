@@ -54,7 +54,7 @@ class HeldPiece:
         return self._part.weights
 
     def curves(self) -> dict[str, np.ndarray]:
-        return self._part.curves
+        return self._part.curves()
 
 
 class Result:

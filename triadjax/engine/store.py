@@ -173,7 +173,7 @@ class Store:
             "summary": partial(_write_table, part.summary),
             "runs": partial(_write_table, part.runs),
             "weights": partial(_write_arrays, {"weights": part.weights}),
-            "curves": partial(_write_arrays, part.curves),
+            "curves": partial(_write_arrays, part.curves()),
         }
         if self.has(first):  # an overlapping shard was quicker
             return
