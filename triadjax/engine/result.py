@@ -140,6 +140,8 @@ class Result:
             where: given some rows with the chosen `columns`, returns a mask of those to keep.
         """
         names = self._checked(table, columns)
+        if len(self._pieces) == 1 and configurations is None and where is None:
+            return self._pieces[0].table(table, names)
         frames = []
         for piece, rows in self._locate(table, configurations):
             frame = piece.table(table, names).iloc[rows]
