@@ -74,7 +74,6 @@ def computing() -> Iterator[None]:
 
 def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """`function` on every core; or on this one, if it is already one of them."""
-
     stop = STOP.get()
 
     def work(item: Item) -> Output:

@@ -64,22 +64,13 @@ def simulate(
     source = schedule.log or source_of(batch.problem, batch.mode, structure)
     axes = {"seed": seed} | batch.axes | scoring
     in_traces = [name for name in structure.free if structure.traced and name not in ("alpha", "eta")]
-    # With traces and second weights, pairs of steps take longer to compile and run no faster.
-    paired = (
-        structure.affine
-        and not structure.template.averages
-        and (structure.size == structure.dim or not structure.traced)
-    )
     # With many weights most of the time goes on scoring, which sharing does not shorten.
     prefer = ["seed", "features", *(["gamma", *in_traces] if structure.dim <= LONGEST_INLINE_PRODUCT else [])]
-    return roll(
-        Sampled(source, structure, paired=paired),
-        axes,
-        schedule,
-        structure.size,
-        3 * structure.size,
-        prefer=prefer,
+    # With traces, pairs of steps cost more to compile than they save.
+    process = Sampled(
+        source, structure, paired=structure.affine and not (structure.traced or structure.template.averages)
     )
+    return roll(process, axes, schedule, structure.size, 3 * structure.size, prefer=prefer)
 
 
 def roll(
