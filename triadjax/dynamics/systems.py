@@ -75,9 +75,8 @@ def systems_of(batch: Batch) -> Systems:
     others, other = unit.kinds("init", "gamma")
 
     # x − γx' can cancel, so the rounding error is also measured at γ = 0, where nothing does.
-    ends, gammas = (
-        (others, np.ones(len(others))) if structure.affine_in_gamma else (np.arange(len(unit)), unit.column("gamma"))
-    )
+    ends = others if structure.affine_in_gamma else np.arange(len(unit))
+    gammas = np.ones(len(ends)) if structure.affine_in_gamma else unit.column("gamma")
     both = derive(unit.take(np.append(others, ends)).where(gamma=np.append(0 * others, gammas)), Expectation.maps)
     at_zero, maps = ({name: each[rows] for name, each in both.items()} for rows in np.s_[: len(others), len(others) :])
     if structure.affine_in_gamma:
@@ -108,8 +107,8 @@ def derive(batch: Batch, function: Callable[[Expectation, Inputs, Any], Any], pe
     """
     expectation, structure = Expectation.of(batch.problem, batch.state_weights, batch.structure), batch.structure
     axes = {name: axis for name, axis in batch.axes.items() if name != "init"} | extra
-    entries = len(expectation.edges.state) * sum(structure.trace_sizes) ** 2 * structure.traced
-    entries += len((expectation if per_step else expectation.outcomes or expectation).edges.state) * (
-        per_step or structure.size**2
-    )
+    steps, averaged = len(expectation.edges.state), len((expectation.outcomes or expectation).edges.state)
+    entries = steps * per_step if per_step else averaged * structure.size**2
+    if structure.traced:
+        entries += steps * sum(structure.trace_sizes) ** 2
     return cores.on_host(lambda inputs: function(expectation, inputs, mean_traces(expectation, inputs)), axes, entries)

@@ -63,9 +63,9 @@ def stability(batch: Batch, systems: Systems, spectrum: Spectrum, starts: Starts
     safe_below = np.where(absent, np.inf, np.where(null, 0, 2 * (real - error) / room)).min(1)
     unsafe_above = np.where(absent | null, np.inf, 2 * (real + error) / room)
     noise = starts.times(np.abs(spectrum.left) @ spectrum.magnitude, absolute=True)
-    excited = (
-        np.hypot(*(starts.times(part @ spectrum.change) for part in (spectrum.left.real, spectrum.left.imag)))
-    ) > _excitation_floor(batch) * noise
+    # Two real products are quicker than one complex one.
+    amount = np.hypot(*(starts.times(part @ spectrum.change) for part in (spectrum.left.real, spectrum.left.imag)))
+    excited = amount > _excitation_floor(batch) * noise
     diverges_above = np.where(excited, unsafe_above[starts.system], np.inf).min(1)
 
     stable, unstable = scale < safe_below[index], scale > unsafe_above.min(1)[index]
