@@ -1,4 +1,4 @@
-"""All that the engine asks of XLA's CPU compiler beyond its defaults. None of it changes a result."""
+"""All that the engine asks of XLA's CPU compiler beyond its defaults."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,6 +30,7 @@ _FIT_IN_ONE_KERNEL = {
 OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
     "xla_disable_hlo_passes": "small-while-loop-hoisting",  # its merged loops would nest inside ours
+    "xla_cpu_prefer_vector_width": 512,  # XLA would use half of an AVX-512 register
 }
 HURRIED = OPTIONS | {"xla_backend_optimization_level": 1}  # compiles a third sooner; a linear step runs as fast
 
