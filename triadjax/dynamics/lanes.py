@@ -51,7 +51,6 @@ class Batcher:
     def rule(self, equation: Any, values: list[Any]) -> list[Any]:
         name, params = equation.primitive.name, equation.params
         varies = [isinstance(value, Lanes) for value in values]
-
         bind = partial(programs.bind, equation)
 
         def like_inputs(arrays: list[Any]) -> list[Any]:
@@ -64,6 +63,8 @@ class Batcher:
         if name == "dot_general":
             product = _product(values[0], values[1], params["dimension_numbers"]).astype(equation.outvars[0].aval.dtype)
             return [Lanes(product) if any(varies) else product[..., 0]]
+        if name in xla.INDEXING:
+            return self.index(equation, values)
         if not any(varies):
             return bind(*values)
         shape = equation.outvars[0].aval.shape if equation.outvars else ()
@@ -78,20 +79,23 @@ class Batcher:
             return [Lanes(lax.broadcast_in_dim(values[0].array, wide, (*params["broadcast_dimensions"], len(shape))))]
         if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
             return [Lanes(values[0].array.reshape(wide))]
+        return [Lanes(result) for result in _vmapped(bind, varies)(*map(unwrap, values))]
+
+    def index(self, equation: Any, values: list[Any]) -> list[Any]:
+        name, varies = equation.primitive.name, [isinstance(value, Lanes) for value in values]
+        bind, arrays = partial(programs.bind, equation), [unwrap(value) for value in values]
+        if not any(varies):
+            return xla.indexing(bind, *arrays)
         if name == "dynamic_update_slice" and not any(varies[2:]):
-            corner = [*values[2:], jnp.zeros_like(values[-1])]
+            write = partial(lax.dynamic_update_slice, allow_negative_indices=False)
             return [
-                Lanes(
-                    lax.dynamic_update_slice(
-                        self.spread(values[0]), self.spread(values[1]), corner, allow_negative_indices=False
-                    )
-                )
+                Lanes(xla.indexing(write, *map(self.spread, values[:2]), [*values[2:], jnp.zeros_like(values[-1])]))
             ]
         if name == "dynamic_slice" and not any(varies[1:]):
-            corner = [*values[1:], jnp.zeros_like(values[-1])]
-            return [Lanes(lax.dynamic_slice(values[0].array, corner, wide, allow_negative_indices=False))]
-        axes = tuple(-1 if flag else None for flag in varies)
-        return [Lanes(result) for result in jax.vmap(bind, axes, -1)(*map(unwrap, values))]
+            sizes = (*equation.outvars[0].aval.shape, self.width)
+            read = partial(lax.dynamic_slice, slice_sizes=sizes, allow_negative_indices=False)
+            return [Lanes(xla.indexing(read, arrays[0], [*values[1:], jnp.zeros_like(values[-1])]))]
+        return [Lanes(result) for result in xla.indexing(_vmapped(bind, varies), *arrays)]
 
     def loop(self, equation: Any, values: list[Any]) -> list[Any] | None:
         """A `while` whose lanes all stop together, or None if they do not."""
@@ -137,6 +141,10 @@ def sum_rows(*factors: jax.Array) -> jax.Array:
 
 def unwrap(value: Any) -> Any:
     return value.array if isinstance(value, Lanes) else value
+
+
+def _vmapped(function: Callable[..., Any], varies: Sequence[bool]) -> Callable[..., Any]:
+    return jax.vmap(function, tuple(-1 if flag else None for flag in varies), -1)
 
 
 def _with_lane_axis(value: Any) -> jax.Array:

@@ -73,7 +73,7 @@ def run(
     """
     devices = jax.local_devices()
     on_cpu, count = devices[0].platform == "cpu", len(next(iter(axes.values())).index)
-    widest = int(np.clip(_CACHE_ENTRIES // state, 64, 256)) if on_cpu else 2**16
+    widest = int(np.clip(_CACHE_ENTRIES // state, 64, 128)) if on_cpu else 2**16
     fills = {name: widest // 4 if not on_cpu else 16 if name in prefer else _NARROWEST for name in axes}
     shared, group = _sharing(axes, count, share, {} if width else fills)
     tiles = _tiles(group, width or _width(count / (group.max() + 1), widest))

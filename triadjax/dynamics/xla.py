@@ -20,12 +20,15 @@ ELEMENTWISE = {
     *("shift_left", "shift_right_logical", "shift_right_arithmetic", "stop_gradient", "copy", "copy_p"),
 }
 REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or"}
+INDEXING = {"dynamic_slice", "dynamic_update_slice", "gather"}
 _FIT_IN_ONE_KERNEL = {
     *ELEMENTWISE,
     *REDUCTIONS,
+    *INDEXING,
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "split", "concatenate", "pad", "iota", "stack"),
-    *("dynamic_slice", "dynamic_update_slice", "gather", "while", "unstack", "rev", "tile", "xla_metadata_value"),
+    *("while", "unstack", "rev", "tile", "xla_metadata_value"),
 }
+_LARGE_TABLE = 4096  # entries; eight such tables in one operation would count as work for a thread
 
 OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
@@ -37,7 +40,21 @@ HURRIED = OPTIONS | {"xla_backend_optimization_level": 1}  # compiles a third so
 
 def materialize(array: jax.Array) -> jax.Array:
     """`array`, computed once into memory. jaxlib 0.10 drops `optimization_barrier` before it fuses operations."""
-    return set_xla_metadata(jax.jit(lambda value: value * 1)(array), inlineable="false")
+    return _unfused(lambda value: value * 1, array)
+
+
+def indexing(function: Callable[..., Any], table: Any, *arguments: Any) -> Any:
+    """`function(table, *arguments)`, which reads or writes only a little of `table`.
+
+    jaxlib 0.12 counts all of the table as work, and will not compile a loop whole if it seems to have enough for two
+    threads. It does not count a call.
+    """
+    large = jnp.size(table) >= _LARGE_TABLE
+    return _unfused(function, table, *arguments) if large else function(table, *arguments)
+
+
+def _unfused(function: Callable[..., Any], *arguments: Any) -> Any:
+    return jax.tree.map(partial(set_xla_metadata, inlineable="false"), jax.jit(function)(*arguments))
 
 
 def in_kernels(function: Callable[..., Any], *arguments: Any) -> Any:
