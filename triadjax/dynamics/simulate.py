@@ -63,14 +63,26 @@ def simulate(
         return _average(batch, scoring, schedule)
     source = schedule.log or source_of(batch.problem, batch.mode, structure)
     axes = {"seed": seed} | batch.axes | scoring
-    in_traces = [name for name in structure.free if structure.traced and name not in ("alpha", "eta")]
-    # With many weights most of the time goes on scoring, which sharing does not shorten.
-    prefer = ["seed", "features", *(["gamma", *in_traces] if structure.dim <= LONGEST_INLINE_PRODUCT else [])]
     # With traces, pairs of steps cost more to compile than they save.
     process = Sampled(
         source, structure, paired=structure.affine and not (structure.traced or structure.template.averages)
     )
+    prefer = _worth_sharing(structure, int(schedule.times[1]))
     return roll(process, axes, schedule, structure.size, 3 * structure.size, prefer=prefer)
+
+
+def _worth_sharing(structure: Structure, gap: int) -> dict[str, int]:
+    """How many sampled runs must have an input in common to be better off in a tile of their own.
+
+    Lanes with streams of their own must gather each feature, which takes ten times as long as using it. Against that,
+    a narrow tile is slow at the checkpoints, which come every `gap` steps.
+    """
+    fewest = {"seed": min(2 + 4 * structure.dim // gap, 16), "features": 10}
+    if structure.dim > LONGEST_INLINE_PRODUCT:  # most of the time goes on scoring, which sharing does not shorten
+        return fewest
+    if not structure.traced:
+        return fewest | {"gamma": 24}
+    return fewest | {name: 16 for name in ("gamma", *structure.free) if name not in ("alpha", "eta")}
 
 
 def roll(

@@ -56,7 +56,7 @@ def run(
     outputs: int,
     work: float,
     share: Sequence[str] = (),
-    prefer: Sequence[str] = (),
+    prefer: dict[str, int] | None = None,
     width: int | None = None,
     hurried: bool = False,
 ) -> Outputs:
@@ -67,14 +67,14 @@ def run(
         state: entries that one configuration touches at every step; with `outputs`, it sizes the tiles.
         work: multiply-adds for one configuration, roughly.
         share: inputs that a tile must share, such as the bounds of a loop.
-        prefer: inputs whose sharing saves more than a half-empty tile wastes.
+        prefer: inputs that are worth sharing in a narrow or half-empty tile, each with the fewest lanes that it takes.
         width: fixes the lanes in a tile and shares nothing more, so that any subset reuses the compiled code.
         hurried: compile less thoroughly, for work that often takes less time than compiling it.
     """
     devices = jax.local_devices()
     on_cpu, count = devices[0].platform == "cpu", len(next(iter(axes.values())).index)
     widest = int(np.clip(_CACHE_ENTRIES // state, 64, 128)) if on_cpu else 2**16
-    fills = {name: widest // 4 if not on_cpu else 16 if name in prefer else _NARROWEST for name in axes}
+    fills = {name: (prefer or {}).get(name, _NARROWEST) if on_cpu else widest // 4 for name in axes}
     shared, group = _sharing(axes, count, share, {} if width else fills)
     tiles = _tiles(group, width or _width(count / (group.max() + 1), widest))
     fixed, width = width is not None, tiles.shape[1]

@@ -32,7 +32,9 @@ _LARGE_TABLE = 4096  # entries; eight such tables in one operation would count a
 
 OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
-    "xla_disable_hlo_passes": "small-while-loop-hoisting",  # its merged loops would nest inside ours
+    # The first would nest its merged loops inside ours. The second would split large operations among threads, which
+    # jaxlib 0.10 cannot link into a kernel; the tiles already fill the cores.
+    "xla_disable_hlo_passes": "small-while-loop-hoisting,cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # XLA would use half of an AVX-512 register
 }
 HURRIED = OPTIONS | {"xla_backend_optimization_level": 1}  # compiles a third sooner; a linear step runs as fast
