@@ -23,6 +23,7 @@ from triadjax.problems import Problem
 
 _MOST_CANCELLATION = 1e4
 _MOST_LEAPS = 10**6
+_LARGEST_IN_LANES = 64
 _NARROW_TILE_COST = 30_000  # beyond this, a wide tile of networks no longer fits in the cache
 
 
@@ -77,7 +78,7 @@ def _worth_sharing(structure: Structure, gap: int) -> dict[str, int]:
     Lanes with streams of their own must gather each feature, which takes ten times as long as using it. Against that,
     a narrow tile is slow at the checkpoints, which come every `gap` steps.
     """
-    fewest = {"seed": min(2 + 4 * structure.dim // gap, 16), "features": 10}
+    fewest = {"seed": min(2 + 3 * structure.dim // gap, 16), "features": 10}
     if structure.dim > LONGEST_INLINE_PRODUCT:  # most of the time goes on scoring, which sharing does not shorten
         return fewest
     if not structure.traced:
@@ -147,10 +148,13 @@ def _follow(systems: Systems, size: int, scoring: dict[str, Axis], schedule: Sch
         share = ["period", "system"] if large else ["period"]
         return roll(Affine(structure, leaps=False), axes, schedule, size, size**2, probe=True, share=share)
 
+    # Many middling matrices, each with few inits, are still squared faster side by side than one at a time.
+    in_lanes = not large or (count >= 64 and size * max(1, count / powers / 2) <= _LARGEST_IN_LANES)
+
     def leap(rows: np.ndarray, longest: int) -> Outputs:
         chosen = {name: axis.take(rows) for name, axis in axes.items()}
         chosen["stride"] = Axis(periods * np.maximum(1, (longest + 1) // periods - 1), chosen["period"].index)
-        share = ["period", "stride", *(["system", "scale"] if large else [])]
+        share = ["period", "stride", *([] if in_lanes else ["system", "scale"])]
         work = leap_cost + size**2 * schedule.steps / longest
         return roll(Affine(structure, leaps=True), chosen, schedule, size**2, 0, probe=True, share=share, work=work)
 

@@ -30,11 +30,14 @@ _FIT_IN_ONE_KERNEL = {
 }
 _LARGE_TABLE = 4096  # entries; eight such tables in one operation would count as work for a thread
 
+_HARMFUL_PASSES = (
+    "small-while-loop-hoisting",  # its merged loops would nest inside ours
+    "cpu-parallel-task-assigner",  # jaxlib 0.10 cannot link its threads into a kernel, and tiles already fill the cores
+    "constant_folding",  # it moves a kernel's constant inputs inside, which leaves them unused
+)
 OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library reduction costs more to call than a tile takes
-    # The first would nest its merged loops inside ours. The second would split large operations among threads, which
-    # jaxlib 0.10 cannot link into a kernel; the tiles already fill the cores.
-    "xla_disable_hlo_passes": "small-while-loop-hoisting,cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": ",".join(_HARMFUL_PASSES),
     "xla_cpu_prefer_vector_width": 512,  # XLA would use half of an AVX-512 register
 }
 HURRIED = OPTIONS | {"xla_backend_optimization_level": 1}  # compiles a third sooner; a linear step runs as fast
@@ -96,11 +99,8 @@ def _fits(jaxpr: Any, values: Sequence[Any]) -> bool:
 
 
 def _kernel(function: Callable[..., list[Any]], values: Sequence[Any]) -> list[Any]:
-    # jaxlib 0.10 aborts on a kernel with an unused input, so each one is touched. It would also fold a constant number
-    # into the kernel and leave that input unused, so numbers go in as pairs.
-    def touching(*inputs: Any) -> Any:
-        given = [leaf if jnp.ndim(value) else leaf[0] for leaf, value in zip(inputs, values, strict=True)]
-        return function(*given), [leaf.ravel()[:1] for leaf in inputs]
+    def touching(*inputs: Any) -> Any:  # jaxlib 0.10 aborts on a kernel with an unused input
+        return function(*inputs), [leaf.ravel()[:1] for leaf in inputs]
 
-    results = jax.jit(touching)(*(value if jnp.ndim(value) else jnp.broadcast_to(value, 2) for value in values))
+    results = jax.jit(touching)(*values)
     return jax.tree.map(lambda a: set_xla_metadata(a, xla_cpu_small_call="true", inlineable="false"), results)[0]
