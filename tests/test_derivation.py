@@ -74,6 +74,7 @@ def test_large_problems_get_the_same_matrices_in_pieces(algorithm, monkeypatch):
     problem = tj.problems.random_mdp(5, 2, 3, episodic=True)
     whole = tj.predict(problem, algorithm, gamma=[0.5, 0.95])
     monkeypatch.setattr(traces, "LARGEST_DENSE_SOLVE", 0)
+    monkeypatch.setattr(traces, "_CARRIED_AT_ONCE", 50)
     monkeypatch.setattr(expectation, "_ENTRIES_AT_ONCE", 50)
     pieces = tj.predict(problem, algorithm, gamma=[0.5, 0.95])
     for name in ("predicted_rate", "alpha_max", "fixed_point_rmsve"):

@@ -57,21 +57,32 @@ def test_matrix_powers_equal_plain_iteration(seed, steps, episodic):
         np.testing.assert_allclose(curves.rmsve, rmsve(problem, gamma, np.array(path)[recorded]).T.ravel(), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("dim", "steps", "records"), [(30, 40, 100), (30, 50_000, 3), (3, 1, 1), (3, 17, 5)])
-def test_large_and_short_expected_runs(dim, steps, records):
+@pytest.mark.parametrize(
+    ("dim", "alphas", "steps", "records"),
+    [(30, 1, 40, 100), (30, 1, 50_000, 3), (40, 22, 9000, 3), (3, 1, 1, 1), (3, 1, 17, 5)],
+)
+def test_large_and_short_expected_runs(dim, alphas, steps, records):
     problem, inits = tj.problems.random_mdp(8, 2, dim, gamma=0.5), tj.problems.random_inits(3, dim)
     a, b = closed_form(problem, 0.5)
     step = np.block([[np.eye(dim) - 0.1 * a, 0.1 * b[:, None]], [np.zeros(dim), 1]])
     wanted = np.column_stack([inits, np.ones(3)]) @ np.linalg.matrix_power(step, steps).T
-    result = tj.sweep(problem, alpha=0.1, init=inits, steps=steps, records=records)
-    np.testing.assert_allclose(result.weights, wanted[:, :-1], atol=1e-8)
+    result = tj.sweep(problem, alpha=np.linspace(0.1, 0.01, alphas), init=inits, steps=steps, records=records)
+    np.testing.assert_allclose(result.weights[:3], wanted[:, :-1], atol=1e-8)
 
 
 @pytest.mark.parametrize("mode", ["iid", "markov"])
-@pytest.mark.parametrize(("alphas", "seeds"), [(ALPHAS, [0, 7]), (ALPHAS[-1:], list(range(50)))])
-def test_sampled_runs_equal_a_plain_loop(mode, alphas, seeds):
-    problem = tj.problems.random_mdp(5, 2, 3, episodic=True, gamma=0.9)
-    result = tj.sweep(problem, alpha=alphas, mode=mode, seeds=seeds, steps=333, records=10, predict=False)
+@pytest.mark.parametrize(
+    ("alphas", "seeds", "states", "records"),
+    [
+        (ALPHAS, [0, 7], 5, 10),
+        (ALPHAS[-1:], list(range(50)), 5, 10),
+        (ALPHAS[-3:], [0, 1, 2], 5, 10),
+        (np.geomspace(1e-3, 0.3, 128), [0], 50, 333),  # the tables of steps and of records are both large
+    ],
+)
+def test_sampled_runs_equal_a_plain_loop(mode, alphas, seeds, states, records):
+    problem = tj.problems.random_mdp(states, 2, 3, episodic=True, gamma=0.9)
+    result = tj.sweep(problem, alpha=alphas, mode=mode, seeds=seeds, steps=333, records=records, predict=False)
     steps, phi, w = stream(problem, mode, seeds, 333), problem.features, np.ones((len(alphas), len(seeds), 3))
     for time in range(333):
         x, y = phi[steps.state[time]], phi[steps.next_state[time]] * ~problem.terminal[steps.next_state[time], None]
@@ -253,6 +264,23 @@ def test_the_accelerators_program_gives_the_same_runs(mode, monkeypatch):
     by_vmap = tj.sweep(problem, **arguments)
     np.testing.assert_allclose(by_vmap.weights, on_cpu.weights, rtol=1e-9, atol=1e-12)
     assert by_vmap.summary.predicted.equals(on_cpu.summary.predicted)
+
+
+def test_a_rule_with_a_constant_array_runs_at_any_size():
+    class Preconditioned(TD):
+        def update(self, weights, traces, t):
+            return {"w": self.alpha * t.rho * t.td_error(weights["w"]) * scales * t.features}, traces
+
+    problem, scales = tj.problems.random_mdp(5, 2, 30, gamma=0.9), np.linspace(0.5, 1, 30)
+    arguments = {"alpha": ALPHAS, "mode": "markov", "steps": 1000, "init": np.zeros(30), "predict": False}
+    stretched = tj.sweep(problem, features=problem.features * scales**0.5, **arguments).weights * scales**0.5
+    np.testing.assert_allclose(tj.sweep(problem, Preconditioned(), **arguments).weights, stretched, atol=1e-9)
+
+
+def test_a_thousand_records_of_a_full_tile():
+    problem, arguments = tj.problems.baird(), {"alpha": np.geomspace(1e-4, 1e-2, 128), "mode": "iid", "steps": 1000}
+    many, few = (tj.sweep(problem, records=count, predict=False, **arguments).curves for count in (1000, 10))
+    np.testing.assert_allclose(many.rmsve[many.step % 100 == 0], few.rmsve, rtol=1e-10)
 
 
 def test_a_saturated_power_does_not_cancel():

@@ -113,6 +113,14 @@ class Expectation:
             magnitude = magnitude * np.ones(structure.size)
         return {name: columns(values)[:, 0] for name, values in (maps | {"magnitude": magnitude}).items()}
 
+    def slices(self, length: int) -> Iterator["Expectation"]:
+        """The steps, without their padding, so many at a time."""
+        edges, length = self.edges, max(1, length)
+        count = len(edges.state) if namespace(edges) is jnp else np.flatnonzero(edges.probability)[-1] + 1
+        for first in range(0, count, length):
+            part = jax.tree.map(itemgetter(slice(first, min(first + length, count))), edges)
+            yield replace(self, edges=part, outcomes=None)
+
     def _at_steps(self, traces: Any) -> Any:
         return traces if traces is None or traces.shape[2] == 1 else traces[:, :, self.edges.state]
 
@@ -122,11 +130,8 @@ class Expectation:
         if self.outcomes is not None:
             edges, mixed = self.outcomes.edges, self.outcomes.mixture @ features
             inputs = inputs | {"features": np.concatenate([features, mixed], 1)}
-        length = max(1, _ENTRIES_AT_ONCE // self.structure.size**2)
-        count = len(edges.state) if namespace(edges) is jnp else np.flatnonzero(edges.probability)[-1] + 1  # no padding
-        for first in range(0, count, length):
-            part = jax.tree.map(itemgetter(slice(first, min(first + length, count))), edges)
-            yield replace(self, edges=part, outcomes=None), inputs
+        for part in replace(self, edges=edges).slices(_ENTRIES_AT_ONCE // self.structure.size**2):
+            yield part, inputs
 
 
 @lru_cache(maxsize=16)

@@ -8,6 +8,7 @@ import numpy as np
 from triadjax.dynamics.expectation import PROBE, Expectation, Inputs, columns, namespace
 
 LARGEST_DENSE_SOLVE = 512  # trace entries over all states; a larger solve cannot be differentiated
+_CARRIED_AT_ONCE = 2**18  # trace entries over all the steps of a slice
 
 
 def mean_traces(expectation: Expectation, inputs: Inputs) -> Any:
@@ -30,14 +31,21 @@ def decays(expectation: Expectation, inputs: Inputs) -> tuple[np.ndarray, np.nda
     sizes = [size for size in expectation.structure.trace_sizes if size]
     owner = np.repeat(np.arange(len(sizes)), sizes)
     firsts, uneven = np.cumsum(sizes) - sizes, 1 + np.sin(np.arange(len(owner)) ** 1.5) / 2
-    shares, alike = [], []
-    for number, first in enumerate(firsts):
+
+    def probe(part: Expectation, number: int) -> tuple[np.ndarray, np.ndarray]:
         own = owner == number
-        probes = PROBE * np.stack([np.arange(len(owner)) == first, own * uneven])
-        carried = expectation.carried(inputs, probes[None, :, None]) / PROBE
-        shares.append(share := carried[:, 0, :, first])
-        alike.append(np.isclose(carried[:, -1][..., own], share[..., None] * uneven[own], 1e-9, 1e-30).all((1, 2)))
-    return np.stack(shares, 1), np.stack(alike, 1)
+        probes = PROBE * np.stack([np.arange(len(owner)) == firsts[number], own * uneven])
+        carried = part.carried(inputs, probes[None, :, None])[..., own] / PROBE
+        share = carried[:, 0, :, 0].copy()
+        return share, np.isclose(carried[:, -1], share[..., None] * uneven[own], 1e-9, 1e-30).all((1, 2))
+
+    shares, alike = [], []
+    for number in range(len(sizes)):
+        found = [probe(part, number) for part in expectation.slices(_CARRIED_AT_ONCE // len(owner))]
+        shares.append(np.concatenate([share for share, _ in found], 1))
+        alike.append(np.all([same for _, same in found], 0))
+    padding = len(expectation.edges.state) - shares[0].shape[1]
+    return np.pad(np.stack(shares, 1), ((0, 0), (0, 0), (0, padding))), np.stack(alike, 1)
 
 
 def _solved(expectation: Expectation, inputs: Inputs) -> Any:
@@ -64,9 +72,12 @@ def _iterated(expectation: Expectation, inputs: Inputs) -> np.ndarray:
     solvers = [splu(sparse.eye_array(states, format="csc") - chain) for chain in chains]
     ends = np.cumsum([size for size in expectation.structure.trace_sizes if size])
 
-    def flow(mass: np.ndarray) -> np.ndarray:
-        carried = expectation.carried(inputs, (mass / occupancy)[None, None])[:, 0]
-        return _gathered(carried, expectation.probabilities, edges.next_state, states)[0]
+    def flow(mass: np.ndarray) -> Any:
+        traces = (mass / occupancy)[None, None]
+        return sum(
+            _gathered(part.carried(inputs, traces)[:, 0], part.probabilities, part.edges.next_state, states)[0]
+            for part in expectation.slices(max(_CARRIED_AT_ONCE // ends[-1], states))
+        )
 
     def solve(mass: np.ndarray) -> np.ndarray:
         return np.hstack([lu.solve(part) for lu, part in zip(solvers, np.split(mass, ends[:-1], 1), strict=True)])
