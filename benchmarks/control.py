@@ -167,21 +167,7 @@ def compare(name, plain, problem, algorithm, count, seeds, steps, arguments):
     )
 
 
-def adam_floor(runs=256, steps=2000, size=340):
-    """The CPU time that the online workload's optimizer takes on its own, which both sides must pay."""
-    adam, w = optax.adam(0.01), jnp.ones((size, 16))
-
-    def step(_, carry):
-        change, moments = adam.update(carry[0] + 1, carry[1])
-        return carry[0] + change, moments
-
-    program = jax.jit(lambda w: jax.lax.fori_loop(0, runs // 16 * steps // SCALE, step, (w, adam.init(w)))[0])
-    print(f"Adam alone, for the online workload: CPU {timed(lambda: program(w).block_until_ready())[2]:.2f} s")
-
-
 if __name__ == "__main__":
     for name, workload in workloads().items():
         if name in sys.argv[1:] or len(sys.argv) == 1:
             compare(name, *workload)
-            if name == "online":
-                adam_floor()

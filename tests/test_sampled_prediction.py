@@ -164,3 +164,12 @@ def test_the_mean_square_limit_of_a_large_system(algorithm, monkeypatch):
     monkeypatch.setattr(moments, "_LARGEST_SEARCHED", 0)
     assert min(dense) > 0
     np.testing.assert_allclose(limits(), [dense[0], np.nan], rtol=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["td", "td+target"])
+def test_a_failed_eigenvalue_search_leaves_the_mean_square_limit_unknown(algorithm, monkeypatch):
+    radii = iter([0.9] * 3)
+    monkeypatch.setattr(moments, "LARGEST_DENSE_OPERATOR", 0)
+    monkeypatch.setattr(moments.Moments, "mean_square_radius", lambda *_: next(radii, np.nan))
+    table = tj.predict(tj.problems.random_mdp(5, 2, 3, gamma=0.5), algorithm, mode="markov", full=True)
+    assert np.isnan(table.alpha_max_mean_square[0])

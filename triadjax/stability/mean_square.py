@@ -48,10 +48,9 @@ def mean_square_limit(analysis: Analysis) -> np.ndarray:
         kinds, kind = batch.distinct("alpha", "init")
 
         def stable(rows: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-            return mean_square_stable(kinds.take(rows).where(alpha=alpha)) == 1
+            return mean_square_stable(kinds.take(rows).where(alpha=alpha))
 
-        known = ~np.isnan(mean_square_stable(kinds.where(alpha=small_step(kinds))))
-        return np.where(known, first_failure(stable, small_step(kinds), 2), np.nan)[kind]
+        return first_failure(stable, small_step(kinds), 2)[kind]
     limits[(analysis.spectrum.values.real < -analysis.spectrum.errors).any(1)] = 0
     for system, moments in analysis.moments(np.isnan(limits)):
         limits[system] = _limit(analysis.jumps, moments) if moments.searchable else np.nan

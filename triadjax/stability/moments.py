@@ -46,10 +46,12 @@ class Moments:
         matrices = {name: np.eye(self.dim) + alpha * maps[..., :-1] for name, maps in self.maps.items()}
         return self._matrix_free_radius(matrices, lambda m, moments: m @ moments @ m.mT, (self.dim, self.dim))
 
-    def mean_square_stable(self, alpha: float) -> bool:
-        """Whether feeding in the identity leaves a positive definite moment: a solve, cheaper than the radius."""
+    def mean_square_stable(self, alpha: float) -> float:
+        """1, 0, or NaN if the search for an eigenvalue fails."""
         if not self.dense:
-            return alpha < self._independent_limit if self._independent else self.mean_square_radius(alpha) < 1
+            margin = self._independent_limit - alpha if self._independent else 1 - self.mean_square_radius(alpha)
+            return np.heaviside(margin, 0)
+        # Whether feeding in the identity leaves a positive definite moment: a solve, cheaper than the radius.
         operator, (i, j) = self._second_moments(alpha)[np.ix_(self._errors, self._errors)], np.triu_indices(self.dim)
         modes = len(self.jumps.occupancy)
         try:

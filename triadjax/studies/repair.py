@@ -12,8 +12,7 @@ import optax
 import pandas as pd
 from jax import lax
 
-from triadjax.dynamics import cores
-from triadjax.dynamics.spans import RANK_TOLERANCE
+from triadjax.dynamics import cores, spans
 from triadjax.engine.result import Result
 from triadjax.engine.sweep import predict
 from triadjax.problems import Problem, checks
@@ -144,9 +143,10 @@ def _is_stable(table: pd.DataFrame) -> bool:
 
 def _row_space(features: np.ndarray) -> np.ndarray:
     """Orthonormal columns without the redundant directions, whose zero eigenvalues would hide every stable one."""
-    _, singular, rows = np.linalg.svd(features, full_matrices=False)
-    rank = max(1, (singular > RANK_TOLERANCE * singular[0]).sum())
-    return np.eye(rank) if rank == features.shape[1] else rows[:rank].T
+    dim = features.shape[1]
+    if not (nullity := dim - max(1, spans.ranks(features[None])[0])):
+        return np.eye(dim)
+    return np.linalg.qr(spans.null_space(features[None], nullity)[0], mode="complete")[0][:, nullity:]
 
 
 @jax.tree_util.register_dataclass
