@@ -165,9 +165,12 @@ def _product(left: Any, right: Any, dimension_numbers: Any) -> jax.Array:
         frees += sizes
     a, b = operands
     terms, widths = a[:, :, :, None] * b[:, :, None], sorted((a.shape[-1], b.shape[-1]))
-    if len(a) <= LONGEST_INLINE_PRODUCT or terms[0].size == 1:
+    entries = math.prod(terms.shape[1:-1])
+    # jaxlib 0.12 does not vectorise a sum that feeds another reduction, as when a few action values feed their maximum.
+    few = len(a) > 1 and widths[0] == 1 < widths[1] and 1 < entries <= 4
+    if (len(a) <= LONGEST_INLINE_PRODUCT and not few) or entries == widths[1] == 1:
         result = terms.sum(0)
-    elif widths[0] == 1 and terms[0].size > widths[1]:
+    elif len(a) > LONGEST_INLINE_PRODUCT and widths[0] == 1 and entries > 1:
         result = jnp.einsum("kbil,kbjl->bijl", a, b)
     else:
         result = xla.materialize(sum_rows(a[:, :, :, None], b[:, :, None]))
