@@ -283,6 +283,16 @@ def test_a_thousand_records_of_a_full_tile():
     np.testing.assert_allclose(many.rmsve[many.step % 100 == 0], few.rmsve, rtol=1e-10)
 
 
+def test_large_solves_in_many_tiles_at_once_finish():
+    script = """
+import numpy as np, triadjax as tj
+problem, alphas = tj.problems.random_mdp(50, 2, 25), np.geomspace(1e-5, 1e-3, 16)
+some, one = (tj.sweep(problem, "dqn", alpha=alpha, steps=100, records=1).weights for alpha in (alphas, alphas[0]))
+np.testing.assert_allclose(some[0], one[0], atol=1e-10)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
+
+
 def test_a_saturated_power_does_not_cancel():
     problem = tj.problems.theta_two_theta().replace(rewards=[-1, -1])
     summary = tj.sweep(problem, alpha=[0.1, 1], steps=10**7).summary

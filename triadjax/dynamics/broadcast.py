@@ -4,6 +4,7 @@ Every value has `LEAD` leading axes, each of length 1 where the value does not v
 """
 
 import math
+import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any
@@ -130,6 +131,7 @@ def _by_vmap(function: Callable[..., Any], static: Hashable, arguments: Any, lea
 
 
 _jitted = jax.jit(_by_vmap, static_argnums=(0, 1))
+_ONE_AT_A_TIME = threading.Lock()  # batches of LAPACK calls can deadlock one another: see `xla.safe_batch`
 
 
 def _compiled(function: Callable[..., Any], static: Hashable, arguments: Any) -> Any:
@@ -137,4 +139,5 @@ def _compiled(function: Callable[..., Any], static: Hashable, arguments: Any) ->
     count = max(map(len, jax.tree.leaves(arguments)))
     rows = np.arange(4 ** math.ceil(math.log2(count) / 2)).clip(max=count - 1)
     padded = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], arguments)
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], _jitted(function, static, padded))
+    with _ONE_AT_A_TIME:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], _jitted(function, static, padded))

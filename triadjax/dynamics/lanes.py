@@ -79,6 +79,8 @@ class Batcher:
             return [Lanes(lax.broadcast_in_dim(values[0].array, wide, (*params["broadcast_dimensions"], len(shape))))]
         if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
             return [Lanes(values[0].array.reshape(wide))]
+        if (batch := xla.safe_batch(equation, self.width)) < self.width:
+            return _in_batches(bind, values, batch)
         return [Lanes(result) for result in _vmapped(bind, varies)(*map(unwrap, values))]
 
     def index(self, equation: Any, values: list[Any]) -> list[Any]:
@@ -145,6 +147,14 @@ def unwrap(value: Any) -> Any:
 
 def _vmapped(function: Callable[..., Any], varies: Sequence[bool]) -> Callable[..., Any]:
     return jax.vmap(function, tuple(-1 if flag else None for flag in varies), -1)
+
+
+def _in_batches(function: Callable[..., list[Any]], values: list[Any], batch: int) -> list[Lanes]:
+    def one(lane: dict[int, Any]) -> list[Any]:
+        return function(*(lane.get(number, value) for number, value in enumerate(values)))
+
+    lanes = {number: jnp.moveaxis(v.array, -1, 0) for number, v in enumerate(values) if isinstance(v, Lanes)}
+    return [Lanes(jnp.moveaxis(result, 0, -1)) for result in lax.map(one, lanes, batch_size=batch)]
 
 
 def _with_lane_axis(value: Any) -> jax.Array:

@@ -28,6 +28,8 @@ _FIT_IN_ONE_KERNEL = {
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "split", "concatenate", "pad", "iota", "stack"),
     *("while", "unstack", "rev", "tile", "xla_metadata_value"),
 }
+_LAPACK = {"lu", "cholesky", "triangular_solve", "qr", "geqrf", "householder_product", "svd", "eig", "eigh", "schur"}
+_LARGEST_UNSPLIT_BATCH = 20_000  # the sum of n³ over its matrices
 _LARGE_TABLE = 4096  # entries; eight such tables in one operation would count as work for a thread
 
 _HARMFUL_PASSES = (
@@ -56,6 +58,19 @@ def indexing(function: Callable[..., Any], table: Any, *arguments: Any) -> Any:
     """
     large = jnp.size(table) >= _LARGE_TABLE
     return _unfused(function, table, *arguments) if large else function(table, *arguments)
+
+
+def safe_batch(equation: Any, count: int) -> int:
+    """How many of `count` instances of `equation` may be run as one batch: a divisor of `count`.
+
+    jaxlib splits a large batch of LAPACK calls among its threads, and waits for them on one of those same threads.
+    If every thread does so at once, as when each runs a tile, none is left to do the work.
+    """
+    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each in programs.equations(jaxpr))
+    calls = [each for each in (equation, *inner) if each.primitive.name in _LAPACK]
+    order = max((length for call in calls for atom in call.invars for length in atom.aval.shape), default=0)
+    divisors = (size for size in range(1, count + 1) if count % size == 0)
+    return max((size for size in divisors if size * order**3 <= _LARGEST_UNSPLIT_BATCH), default=1)
 
 
 def _unfused(function: Callable[..., Any], *arguments: Any) -> Any:
