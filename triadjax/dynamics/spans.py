@@ -30,6 +30,13 @@ def null_space(matrices: np.ndarray, nullity: int) -> np.ndarray:
     return np.linalg.qr((directions / norms).mT)[0]
 
 
+def completed(columns: np.ndarray) -> np.ndarray:
+    """An orthonormal basis that begins with the span of `columns`, and barely turns weights that they barely touch."""
+    order = np.argsort(-np.abs(columns).max(2, keepdims=True), 1)
+    basis = np.linalg.qr(np.take_along_axis(columns, order, 1), mode="complete")[0]
+    return np.take_along_axis(basis, np.argsort(order, 1), 1)
+
+
 def unit_columns(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     norms = np.sqrt(np.einsum("nij,nij->nj", matrices, matrices))[:, None]
     norms[norms == 0] = 1

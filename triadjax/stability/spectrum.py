@@ -92,17 +92,10 @@ def _moving_space(systems: Systems, change: np.ndarray, magnitude: np.ndarray) -
         mixtures, motion, _ = np.linalg.svd(candidates.mT @ relative, full_matrices=False)
         for conserved, part in groups((motion < 1e-12).sum(1)):
             if conserved:
-                complete = _completed(candidates[part] @ mixtures[part][..., -conserved:])
+                complete = spans.completed(candidates[part] @ mixtures[part][..., -conserved:])
                 basis[rows[part]] = np.pad(complete[..., conserved:], ((0, 0), (0, 0), (0, conserved)))
                 ranks[rows[part]] = size - conserved
     return basis, ranks
-
-
-def _completed(columns: np.ndarray) -> np.ndarray:
-    """An orthonormal basis that begins with the span of `columns`, and barely turns weights that they barely touch."""
-    order = np.argsort(-np.abs(columns).max(2, keepdims=True), 1)
-    basis = np.linalg.qr(np.take_along_axis(columns, order, 1), mode="complete")[0]
-    return np.take_along_axis(basis, np.argsort(order, 1), 1)
 
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:

@@ -146,7 +146,7 @@ def _row_space(features: np.ndarray) -> np.ndarray:
     dim = features.shape[1]
     if not (nullity := dim - max(1, spans.ranks(features[None])[0])):
         return np.eye(dim)
-    return np.linalg.qr(spans.null_space(features[None], nullity)[0], mode="complete")[0][:, nullity:]
+    return spans.completed(spans.null_space(features[None], nullity))[0, :, nullity:]
 
 
 @jax.tree_util.register_dataclass
